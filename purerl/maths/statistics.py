@@ -1,0 +1,56 @@
+"""Masked means and running moments. A mask of None keeps everything."""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from purerl.maths.replicas import Replicas
+
+
+def masked_mean(values: Array, mask: Array | None) -> Array:
+    """The mean of the entries that `mask` keeps, and 0 if it keeps none."""
+    if mask is None:
+        return values.mean()
+    return jnp.where(mask, values, 0).sum() / jnp.maximum(mask.sum(), 1)
+
+
+class Moments(NamedTuple):
+    count: Array
+    mean: Array
+    variance: Array
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...] = ()) -> Self:
+        """No samples yet. Standardising with these changes nothing."""
+        zeros = jnp.zeros(shape, jnp.float32)
+        return cls(jnp.zeros((), jnp.float32), zeros, zeros + 1)
+
+    def std(self, variance_floor: float = 1e-8) -> Array:
+        return jnp.sqrt(jnp.maximum(self.variance, variance_floor))
+
+    def update(self, samples: Array, mask: Array | None, replicas: Replicas) -> "Moments":
+        """Add samples, whose leading axes are a batch (Chan et al. 1979)."""
+        samples = samples.reshape(-1, *self.mean.shape)
+        kept = jnp.ones(len(samples), bool) if mask is None else mask.reshape(-1)
+        count = replicas.sum(kept.sum(dtype=jnp.float32))
+
+        def average(values: Array) -> Array:
+            values = jnp.where(kept.reshape(-1, *[1] * self.mean.ndim), values, 0)
+            return replicas.sum(values.sum(0)) / jnp.maximum(count, 1)
+
+        mean = average(samples)
+        variance = average((samples - mean) ** 2)
+        new = count / jnp.maximum(self.count + count, 1)
+        shift = mean - self.mean
+        return Moments(
+            self.count + count,
+            self.mean + new * shift,
+            (1 - new) * self.variance + new * variance + new * (1 - new) * shift**2,
+        )
+
+
+def standardize(values: Array, mask: Array | None, replicas: Replicas) -> Array:
+    """Mean 0 and variance 1. A lone value stays as it is, since centring would erase it."""
+    moments = Moments.empty().update(values, mask, replicas)
+    return jnp.where(moments.count > 1, (values - moments.mean) / moments.std(), values)
