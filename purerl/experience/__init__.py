@@ -1,0 +1,1 @@
+"""Gathering, storing and batching transitions."""

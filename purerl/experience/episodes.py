@@ -1,0 +1,38 @@
+"""Metrics of finished episodes."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from purerl.envs.spec import Spec
+from purerl.maths.replicas import Replicas
+
+# These are means over episodes, so a log weights them by "episodes".
+_PER_EPISODE = ("episode_return", "episode_length", "win_rate")
+
+
+class Episodes(NamedTuple):
+    """Running totals at each step, which are whole episodes where `ended`."""
+
+    ended: Array
+    returns: Array
+    lengths: Array
+    won: Array | None
+
+    def metrics(self, spec: Spec, replicas: Replicas) -> dict[str, Array]:
+        """Means over the episodes that ended, which are NaN if none did."""
+        ended = self.ended.reshape(-1)
+        returns = self.returns.reshape(len(ended), -1)
+        columns = {"episode_return": returns.mean(-1), "episode_length": self.lengths}
+        if self.won is not None:
+            columns["win_rate"] = self.won
+        for index, agent in enumerate(spec.agents):
+            columns[f"episode_return/{agent.name}"] = returns[:, index]
+        table = jnp.stack([column.reshape(-1).astype(jnp.float32) for column in columns.values()])
+        sums, count = replicas.sum((jnp.where(ended, table, 0).sum(1), ended.sum(dtype=jnp.int32)))
+        return dict(zip(columns, sums / count, strict=True), episodes=count)
+
+
+def is_per_episode(metric: str) -> bool:
+    return metric.partition("/")[0] in _PER_EPISODE

@@ -1,0 +1,55 @@
+"""A replay ring on the device.
+
+Always add, then sample. Reading the old ring beside a write makes XLA copy all of it.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+class Replay(NamedTuple):
+    """Rows keep the dtype that they come in. `cursor` is the next row to write."""
+
+    rows: Any
+    cursor: Array
+    size: Array
+
+    @classmethod
+    def empty(cls, example: Any, capacity: int) -> Self:
+        """`example` is a batch of rows, or its shapes."""
+        rows = jax.tree.map(
+            lambda leaf: jnp.zeros((capacity, *leaf.shape[1:]), leaf.dtype), example
+        )
+        return cls(rows, jnp.zeros((), jnp.int32), jnp.zeros((), jnp.int32))
+
+    @property
+    def capacity(self) -> int:
+        return len(jax.tree.leaves(self.rows)[0])
+
+    def add(self, batch: Any) -> "Replay":
+        count = len(jax.tree.leaves(batch)[0])
+        slots = (self.cursor + jnp.arange(count)) % self.capacity
+        rows = jax.tree.map(
+            lambda ring, new: ring.at[slots].set(
+                new, unique_indices=True, mode="promise_in_bounds"
+            ),
+            self.rows,
+            batch,
+        )
+        return Replay(
+            rows,
+            (self.cursor + count) % self.capacity,
+            jnp.minimum(self.size + count, self.capacity),
+        )
+
+    def sample_windows(self, key: Array, count: int, length: int, stride: int) -> Array:
+        """The slots of `count` uniform windows, `[length, count]`, none past the newest row.
+
+        Consecutive steps of one environment lie `stride` rows apart.
+        """
+        start = jax.random.randint(key, (count,), 0, self.size - (length - 1) * stride, jnp.int32)
+        oldest = self.cursor - self.size
+        return (oldest + start + stride * jnp.arange(length)[:, None]) % self.capacity

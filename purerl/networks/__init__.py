@@ -1,0 +1,1 @@
+"""Networks. This is the only package that knows linen."""

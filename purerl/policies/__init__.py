@@ -1,0 +1,1 @@
+"""Trained policies: pytrees that turn raw observations into actions."""
