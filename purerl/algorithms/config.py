@@ -1,0 +1,113 @@
+"""The settings that every algorithm has."""
+
+import dataclasses
+import warnings
+from typing import Any, ClassVar, Literal, Self
+
+from purerl import fields
+from purerl.algorithms.interface import Algorithm, Setup
+from purerl.fields import field
+
+MAX_COUNT = 2**31 - 1  # Iterations, updates and rows are counted in int32.
+
+Activation = Literal["tanh", "relu", "leaky_relu", "elu", "gelu", "swish", "sigmoid"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    """The base of every config. Subclass it and write `build` to add an algorithm."""
+
+    algorithm: ClassVar[str] = "custom"
+
+    env: str | None = field(None, "Name of a gymnax or JaxMARL environment.")
+    env_kwargs: dict[str, Any] = field(
+        {}, "Constructor arguments or parameters of that environment."
+    )
+    total_timesteps: int = field(
+        500_000, "Steps over all environments, rounded down to whole iterations.", at_least=1
+    )
+    num_envs: int = field(16, "Environments stepped side by side.", at_least=1, at_most=MAX_COUNT)
+    num_steps: int = field(
+        8, "Steps of each environment in an iteration.", at_least=1, at_most=MAX_COUNT
+    )
+    gamma: float = field(0.99, "Discount factor.", at_least=0, at_most=1)
+    optimizer: Literal["adam", "rmsprop"] = field("adam", "Gradient descent rule.")
+    optimizer_eps: float = field(1e-5, "Epsilon in the optimiser's denominator.", above=0)
+    learning_rate: float = field(1e-3, "Step size at the first update.", at_least=0)
+    learning_rate_end_factor: float | None = field(
+        0.0, "The rate falls linearly to this multiple of itself.", at_least=0
+    )
+    max_grad_norm: float | None = field(0.5, "Limit on the gradient's global norm.", above=0)
+    hidden_sizes: tuple[int, ...] = field((64, 64), "Widths of the hidden layers.", at_least=1)
+    conv_channels: tuple[int, ...] = field(
+        (16,), "Channels of the 3x3 convolutions that read images.", at_least=1
+    )
+    activation: Activation = field("tanh", "Nonlinearity of the hidden layers.")
+    layer_norm: bool = field(False, "Apply LayerNorm before each hidden activation.")
+    normalize_observations: bool = field(
+        False, "Standardise observations by their running moments."
+    )
+    observation_clip: float | None = field(10.0, "Limit on a standardised observation.", above=0)
+    num_logs: int = field(
+        100,
+        "Points on each metric's curve; at most one an iteration.",
+        at_least=1,
+        at_most=1_000_000,
+    )
+    eval_episodes: int | None = field(
+        None, "Greedy episodes to play at each log, for eval_return.", at_least=1, at_most=1_000_000
+    )
+
+    def __new__(cls, *args: Any, **values: Any) -> Self:
+        for name in values:
+            if name not in cls.__dataclass_fields__ or name == "algorithm":
+                known = [declared.name for declared in dataclasses.fields(cls)]
+                raise ValueError(fields.unknown(f"{cls.__name__} field", name, known))
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for declared in dataclasses.fields(self):
+            value = fields.checked(type(self), declared.name, getattr(self, declared.name))
+            object.__setattr__(self, declared.name, value)
+        if self.total_timesteps < self.timesteps_per_iteration:
+            raise ValueError(
+                f"total_timesteps is {self.total_timesteps}, less than one iteration of num_envs * "
+                f"num_steps = {self.timesteps_per_iteration}; raise it, or lower those"
+            )
+        if max(self.num_updates, self.num_iterations + self.warmup_iterations) > MAX_COUNT:
+            raise ValueError(
+                f"total_timesteps is {self.total_timesteps}, which needs more than {MAX_COUNT} "
+                "iterations or updates; lower it, or raise num_envs or num_steps"
+            )
+
+    def build(self, setup: Setup) -> Algorithm:
+        raise NotImplementedError(f"{type(self).__name__} has no algorithm; define build(setup)")
+
+    @property
+    def timesteps_per_iteration(self) -> int:
+        return self.num_envs * self.num_steps
+
+    @property
+    def warmup_iterations(self) -> int:
+        """The iterations of the budget that `init` spends."""
+        return 0
+
+    @property
+    def num_iterations(self) -> int:
+        """How many times the driver calls `step`."""
+        return self.total_timesteps // self.timesteps_per_iteration - self.warmup_iterations
+
+    @property
+    def num_updates(self) -> int:
+        """Gradient steps in the whole run."""
+        return self.num_iterations
+
+
+def flag_unused(config: Config, names: tuple[str, ...], reason: str) -> None:
+    """Speak up if any of these fields was changed, since it will have no effect."""
+    for name in names:
+        value = getattr(config, name)
+        if fields.is_traced(value):
+            raise ValueError(f"{name} is swept, but has no effect {reason}")
+        if value != config.__dataclass_fields__[name].default:
+            warnings.warn(f"{name} has no effect {reason}", stacklevel=2)

@@ -1,0 +1,78 @@
+"""Distributional Q-learning by quantile regression (Dabney et al. 2018, arXiv 1710.10044)."""
+
+import dataclasses
+from typing import Any, ClassVar, Literal
+
+from jax import Array
+
+from purerl.algorithms import off_policy
+from purerl.algorithms.config import flag_unused
+from purerl.algorithms.interface import Algorithm, Metrics, Setup
+from purerl.algorithms.learner import Learner, Parts, descend
+from purerl.algorithms.off_policy import Batch
+from purerl.algorithms.q_config import QConfig
+from purerl.fields import field
+from purerl.kernels.quantile_loss import quantile_huber
+from purerl.maths import losses
+from purerl.maths.distributions import best, chosen
+from purerl.networks.q_network import QNetwork
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class QRDQNConfig(QConfig):
+    """Quantile regression DQN: the whole distribution of each action's return."""
+
+    algorithm: ClassVar[str] = "qrdqn"
+
+    num_quantiles: int = field(20, "Quantiles learned for each action.", at_least=1)
+    kappa: float = field(1.0, "Error at which the loss turns from quadratic to linear.", above=0)
+    loss: Literal["quantile", "mse"] = field(
+        "quantile", "The paper's loss, or XuanCe's squared error, which learns only the mean."
+    )
+
+    def build(self, setup: Setup) -> Algorithm:
+        if self.loss == "mse":
+            flag_unused(self, ("kappa",), "with loss='mse'")
+        return off_policy.build(self, setup, update, self.num_quantiles)
+
+
+def target(
+    learner: Learner, batch: Batch, network: QNetwork, config: QRDQNConfig
+) -> tuple[Array, Array]:
+    """`y_j = r + discount * z_j(s', a')`, and the legal action `a'` with the best mean."""
+    next_quantiles = network.predict(learner.target_params, batch.next_obs)
+    judge = network.predict(learner.params, batch.next_obs) if config.double_q else next_quantiles
+    next_action = best(judge.mean(-1), batch.next_obs.legal)
+    bootstrap = chosen(next_quantiles, next_action)
+    return batch.reward[:, None] + batch.discount[:, None] * bootstrap, next_action
+
+
+def loss(
+    params: Any, batch: Batch, targets: Array, network: QNetwork, config: QRDQNConfig
+) -> tuple[Array, Metrics]:
+    """The mean of `sum_i mean_j |tau_i - 1[u < 0]| * huber(u)`, where `u = y_j - theta_i`.
+
+    Also returns the terms per sample.
+    """
+    quantiles = chosen(network.predict(params, batch.obs), batch.action)
+    if config.loss == "quantile":
+        each = quantile_huber(quantiles, targets, config.kappa)
+    else:
+        each = losses.regression(quantiles, targets, None).mean(-1)
+    return each.mean(), {
+        "loss": each,
+        "value": quantiles.mean(-1),
+        "quantiles": quantiles,
+        "target_quantiles": targets,
+    }
+
+
+def update(learner: Learner, batch: Batch, parts: Parts) -> tuple[Learner, Metrics]:
+    """One gradient step on `loss`, towards `target`."""
+    targets, next_action = target(learner, batch, parts.network, parts.config)
+
+    def objective(params: Any) -> tuple[Array, Metrics]:
+        mean, details = loss(params, batch, targets, parts.network, parts.config)
+        return mean, details | {"next_action": next_action}
+
+    return descend(objective, learner, batch, parts)

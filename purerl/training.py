@@ -1,0 +1,129 @@
+"""`make_train`: a whole training run as one function of a random key."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from purerl import fields
+from purerl.algorithms import as_config
+from purerl.algorithms.config import MAX_COUNT, Config
+from purerl.algorithms.interface import Algorithm, Hooks, Metrics, Setup
+from purerl.driver import Driver, log_ends, log_timesteps
+from purerl.envs import make_env
+from purerl.maths.replicas import Replicas
+
+
+class TrainResult(NamedTuple):
+    """`state` carries on with `make_algorithm(config).step`. Each metric is `[num_logs]`."""
+
+    state: Any
+    policy: Any
+    metrics: Metrics
+
+
+def make_algorithm(
+    config: Config | Mapping[str, Any],
+    *,
+    env: Any = None,
+    env_params: Any = None,
+    network: Any = None,
+    optimizer: Any = None,
+    hooks: Any = None,
+    axis_name: str | None = None,
+) -> Algorithm:
+    """The `init`, `step` and `policy` that `make_train` joins, for a loop of your own."""
+    config = as_config(config)
+    if env is None and config.env is None:
+        raise ValueError("env is missing; name one in the config, or pass an object as env=...")
+    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise ValueError(
+            "optimizer must be an optax transformation, such as optax.sgd(0.1); "
+            f"got {fields.shown(optimizer)}"
+        )
+    world = make_env(config.env if env is None else env, config.env_kwargs, env_params)
+    algorithm = config.build(
+        Setup(world, network, optimizer, _as_hooks(hooks), Replicas(axis_name))
+    )
+    if axis_name is None and any(own is not None for own in (env, network, optimizer, hooks)):
+        # A mistake in the user's own pieces shows now, rather than inside their jit.
+        jax.eval_shape(lambda: algorithm.step(algorithm.init(jax.random.key(0))))
+    return algorithm
+
+
+def make_train(
+    config: Config | Mapping[str, Any] | Algorithm,
+    *,
+    env: Any = None,
+    env_params: Any = None,
+    network: Any = None,
+    optimizer: Any = None,
+    hooks: Any = None,
+    axis_name: str | None = None,
+) -> Callable[[Array], TrainResult]:
+    """Return `train(key)`, a pure function to jit, vmap and shard.
+
+    Args:
+        config: A config, a dict with an "algorithm" key, or an `Algorithm` of your own.
+        env: A gymnax or JaxMARL environment object, in place of `config.env`.
+        env_params: gymnax parameters, which may be traced.
+        network: A linen module, or a dict of them under "torso", "actor" and "critic".
+        optimizer: An optax transformation, in place of the config's optimiser and learning rate.
+        hooks: `Hooks` that add metrics round each gradient step.
+        axis_name: The `shard_map` axis over which to split this run's environments.
+    """
+    pieces = dict(env=env, env_params=env_params, network=network, optimizer=optimizer, hooks=hooks)
+    if not isinstance(config, Algorithm):
+        algorithm = make_algorithm(config, axis_name=axis_name, **pieces)
+    elif axis_name is None and all(piece is None for piece in pieces.values()):
+        algorithm = config
+    else:
+        raise ValueError(
+            "an Algorithm is already built; give the other arguments to make_algorithm"
+        )
+    lengths = np.diff(log_ends(algorithm.config), prepend=0).astype(np.int32)
+    timesteps = log_timesteps(algorithm.config)
+    timesteps = timesteps.astype(np.int32 if timesteps[-1] <= MAX_COUNT else np.float32)
+
+    def train(key: Array) -> TrainResult:
+        key = _as_key(key)
+        state = algorithm.init(key)
+        driver = Driver(algorithm, state)
+
+        def run_log(state: Any, log: tuple[Array, Array]) -> tuple[Any, Metrics]:
+            index, iterations = log
+            state, tally = driver.advance(state, driver.empty_tally(), iterations)
+            return state, driver.log(state, tally, key, index)
+
+        state, metrics = jax.lax.scan(run_log, state, (jnp.arange(len(lengths)), lengths))
+        metrics["timesteps"] = jnp.asarray(timesteps)
+        return TrainResult(state, algorithm.policy(state), metrics)
+
+    return train
+
+
+def _as_key(key: Any) -> Array:
+    if getattr(key, "dtype", None) == jnp.uint32 and key.ndim == 1:
+        return jax.random.wrap_key_data(key)
+    if getattr(key, "shape", None) != () or not jax.dtypes.issubdtype(
+        key.dtype, jax.dtypes.prng_key
+    ):
+        raise ValueError(
+            "train takes one random key, such as jax.random.key(0); for several, use jax.vmap(train)"
+        )
+    return key
+
+
+def _as_hooks(hooks: Any) -> Hooks:
+    if hooks is None:
+        return Hooks()
+    if isinstance(hooks, Mapping):
+        for name in hooks.keys() - set(Hooks._fields):
+            raise ValueError(fields.unknown("hook", name, Hooks._fields))
+        return Hooks(**hooks)
+    if not any(hasattr(hooks, name) for name in Hooks._fields):
+        raise ValueError("hooks must be purerl.Hooks(on_update_start=..., on_update_end=...)")
+    return Hooks(*(getattr(hooks, name, None) for name in Hooks._fields))
