@@ -10,6 +10,7 @@ from jax import Array
 from purerl import fields
 from purerl.envs import make_env
 from purerl.envs.interface import Env, Observation, Start
+from purerl.kernels.keys import as_key, fused, ordinary
 from purerl.policies.base import Policy
 
 
@@ -48,7 +49,7 @@ def evaluate(
     max_steps = fields.whole_number("max_steps", max_steps, at_least=1, at_most=2**31 - 1)
     world = make_env(env, env_kwargs, env_params)
     check_fit(policy, world)
-    key, reset_key = jax.random.split(key)
+    key, reset_key = jax.random.split(fused(as_key(key)))
     first = jax.vmap(world.reset)(jax.random.split(reset_key, episodes))
 
     def step(loop: _Loop) -> _Loop:
@@ -83,7 +84,7 @@ def evaluate(
 def choose(policy: Any, carry: Any, obs: Observation, key: Array | None) -> tuple[Any, Array]:
     """Act on a batch. A policy of a user's own needs only `act(obs, key)`."""
     if not isinstance(policy, Policy):
-        return carry, policy.act(obs.features, key)
+        return carry, policy.act(obs.features, None if key is None else ordinary(key))
     noise = None if key is None else policy.draw_noise(key, (len(jax.tree.leaves(obs)[0]),))
     decision = policy.decide(carry, obs, noise)
     return decision.carry, decision.env_action

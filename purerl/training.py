@@ -14,6 +14,7 @@ from purerl.algorithms.config import MAX_COUNT, Config
 from purerl.algorithms.interface import Algorithm, Hooks, Metrics, Setup
 from purerl.driver import Driver, log_ends, log_timesteps
 from purerl.envs import make_env
+from purerl.kernels.keys import as_key
 from purerl.maths.replicas import Replicas
 
 
@@ -89,7 +90,7 @@ def make_train(
     timesteps = timesteps.astype(np.int32 if timesteps[-1] <= MAX_COUNT else np.float32)
 
     def train(key: Array) -> TrainResult:
-        key = _as_key(key)
+        key = as_key(key)
         state = algorithm.init(key)
         driver = Driver(algorithm, state)
 
@@ -103,18 +104,6 @@ def make_train(
         return TrainResult(state, algorithm.policy(state), metrics)
 
     return train
-
-
-def _as_key(key: Any) -> Array:
-    if getattr(key, "dtype", None) == jnp.uint32 and key.ndim == 1:
-        return jax.random.wrap_key_data(key)
-    if getattr(key, "shape", None) != () or not jax.dtypes.issubdtype(
-        key.dtype, jax.dtypes.prng_key
-    ):
-        raise ValueError(
-            "train takes one random key, such as jax.random.key(0); for several, use jax.vmap(train)"
-        )
-    return key
 
 
 def _as_hooks(hooks: Any) -> Hooks:

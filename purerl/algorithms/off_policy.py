@@ -16,6 +16,7 @@ from purerl.experience.episodes import Episodes
 from purerl.experience.minibatches import take
 from purerl.experience.replay import Replay
 from purerl.experience.rollout import Actors, Transition
+from purerl.kernels.keys import as_key, fused, ordinary
 from purerl.maths.returns import n_step_return
 from purerl.policies.inputs import Normalizer, network_input
 from purerl.policies.q import QPolicy
@@ -64,7 +65,7 @@ def build(
         return state._replace(actors=actors, normalizer=normalizer, replay=state.replay.add(rows))
 
     def init(key: Array) -> State:
-        key, network_key, env_key = jax.random.split(key, 3)
+        key, network_key, env_key = jax.random.split(fused(as_key(key)), 3)
         keys = jax.random.split(replicas.own_key(env_key), 1 + config.warmup_iterations)
         blank = network_input(env.spec, None, env.blank_observation())
         params = parts.network.initial_params(network_key, blank)
@@ -81,10 +82,12 @@ def build(
         def warm_up(state: State, key: Array) -> tuple[State, None]:
             return store(state, *explore(actor, state.actors, key)[:2]), None
 
-        return jax.lax.scan(warm_up, State(key, learner, normalizer, actors, replay), keys[1:])[0]
+        return jax.lax.scan(
+            warm_up, State(ordinary(key), learner, normalizer, actors, replay), keys[1:]
+        )[0]
 
     def step(state: State) -> tuple[State, Metrics]:
-        key, own_key = jax.random.split(state.key)
+        key, own_key = jax.random.split(fused(state.key))
         keys = jax.random.split(replicas.own_key(own_key), 1 + config.updates_per_iteration)
         actor = policy(state)
         actors, rows, episodes = explore(actor, state.actors, keys[0])
@@ -96,7 +99,9 @@ def build(
 
         learner, metrics = jax.lax.scan(learn, state.learner, keys[1:])
         metrics = jax.tree.map(jnp.mean, metrics) | episodes.metrics(env.spec, replicas)
-        return state._replace(key=key, learner=learner), metrics | {"epsilon": actor.epsilon}
+        return state._replace(key=ordinary(key), learner=learner), metrics | {
+            "epsilon": actor.epsilon
+        }
 
     return Algorithm(init, step, policy, config, env)
 

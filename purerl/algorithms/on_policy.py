@@ -14,6 +14,7 @@ from purerl.algorithms.learner import Learner, Parts, Update, make_parts
 from purerl.envs.interface import Observation
 from purerl.experience import minibatches, rollout
 from purerl.experience.rollout import Actors, Transition
+from purerl.kernels.keys import as_key, fused, ordinary
 from purerl.maths.returns import running_returns
 from purerl.maths.statistics import Moments, standardize
 from purerl.networks.actor_critic import ActorCritic, Carry, Prediction
@@ -69,7 +70,7 @@ def build(
     separate = team is not None and not team.share_parameters
 
     def init(key: Array) -> State:
-        key, network_key, env_key = jax.random.split(key, 3)
+        key, network_key, env_key = jax.random.split(fused(as_key(key)), 3)
         blank = network_input(env.spec, None, env.blank_observation())
         if separate:
             keys = jax.random.split(network_key, env.spec.agent_axis)
@@ -80,10 +81,12 @@ def build(
         actors = rollout.start(
             env, as_policy(learner, statistics), replicas.own_key(env_key), num_envs
         )
-        return State(key, learner, statistics, actors, jnp.zeros_like(actors.episode_return))
+        return State(
+            ordinary(key), learner, statistics, actors, jnp.zeros_like(actors.episode_return)
+        )
 
     def step(state: State) -> tuple[State, Metrics]:
-        key, own_key = jax.random.split(state.key)
+        key, own_key = jax.random.split(fused(state.key))
         rollout_key, shuffle_key = jax.random.split(replicas.own_key(own_key))
         actors, steps, episodes = rollout.collect(
             env, policy(state), state.actors, rollout_key, config.num_steps
@@ -102,7 +105,7 @@ def build(
             state.learner, state.statistics, steps, running, state.actors.carry
         )
         metrics |= episodes.metrics(env.spec, replicas)
-        return State(key, learner, statistics, actors, running_return), metrics
+        return State(ordinary(key), learner, statistics, actors, running_return), metrics
 
     def as_policy(learner: Learner, statistics: Statistics) -> ActorCriticPolicy:
         shift, scale = _reward_units(statistics)

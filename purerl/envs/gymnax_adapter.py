@@ -19,6 +19,7 @@ from purerl.envs.interface import (
     Observation,
     Outcome,
     Start,
+    key_converter,
     restart_if,
     typed_like,
 )
@@ -56,7 +57,8 @@ def adapt(source: Any, params: Any) -> Env:
     params = source.default_params if params is None else params
     name = getattr(source, "name", type(source).__name__)
     actions, bounds = read_actions(source.action_space(params))
-    example = jax.eval_shape(source.reset, jax.random.key(0), params)[0]
+    example, example_state = jax.eval_shape(source.reset, jax.random.key(0), params)
+    own_key = key_converter(source, example_state)
     spec = Spec(_fields(example, _observation_space(source, params)), actions)
     # A wrapper or an overridden `step` would be bypassed by `step_env`.
     unwrapped = getattr(type(source), "step", None) is Environment.step and (
@@ -71,15 +73,17 @@ def adapt(source: Any, params: Any) -> Env:
         return Observation(jax.tree.unflatten(structure, narrow), legal)
 
     def reset(key: Array) -> Start:
-        obs, state = source.reset(key, params)
+        obs, state = source.reset(own_key(key), params)
         return Start(typed_like(state, state), observe(obs))
 
     def step(key: Array, before: Any, action: Array, fresh: Start) -> tuple[Start, Outcome]:
         if unwrapped:
-            obs, state, reward, terminated, _ = source.step_env(key, before, action, params)
+            obs, state, reward, terminated, _ = source.step_env(
+                own_key(key), before, action, params
+            )
             final, truncated = obs, source.is_truncated(state, params)
         else:
-            result = source.step(key, before, action, params)
+            result = source.step(own_key(key), before, action, params)
             if len(result) != 6 or "final_observation" not in result[-1]:
                 raise ValueError(
                     f"env {name} has the old gymnax API, which cannot tell a time limit from an "

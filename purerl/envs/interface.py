@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from purerl.envs.spec import Bounds, Spec
+from purerl.kernels import keys
 
 MASK_KEY = "action_mask"
 
@@ -60,6 +61,15 @@ class Env:
         """Zeros in the shape of a batch of one observation."""
         shapes = jax.eval_shape(lambda: self.reset(jax.random.key(0)).obs)
         return jax.tree.map(lambda leaf: jnp.zeros((1, *leaf.shape), leaf.dtype), shapes)
+
+
+def key_converter(source: Any, state: Any) -> Callable[[Array], Array]:
+    """Fused keys for the libraries' own environments, unless they would keep one in their state."""
+    library = type(source).__module__.startswith(("gymnax.environments", "jaxmarl.environments"))
+    keeps_key = any(
+        jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in jax.tree.leaves(state)
+    )
+    return keys.fused if library and not keeps_key else keys.ordinary
 
 
 def restart_if(done: Array, fresh: Start, running: Start) -> Start:

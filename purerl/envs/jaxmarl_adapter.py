@@ -8,7 +8,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from purerl.envs import agent_axis
-from purerl.envs.interface import Env, Observation, Outcome, Start, restart_if, typed_like
+from purerl.envs.interface import (
+    Env,
+    Observation,
+    Outcome,
+    Start,
+    key_converter,
+    restart_if,
+    typed_like,
+)
 from purerl.envs.jaxmarl_registry import library
 from purerl.envs.spec import Agent, Bounds, Spec, describe, read_actions
 
@@ -22,6 +30,7 @@ def adapt(source: Any, name: str | None = None) -> Env:
         )
     names = list(source.agents)
     example, example_state = jax.eval_shape(source.reset, jax.random.key(0))
+    own_key = key_converter(source, example_state)
     spec, bounds = _read_spaces(source, names, example)
     legal_actions = _legal_actions(source, spec, example_state)
 
@@ -34,12 +43,12 @@ def adapt(source: Any, name: str | None = None) -> Env:
         return Observation(features, legal_actions(state), alive, jnp.stack([world] * len(names)))
 
     def reset(key: Array) -> Start:
-        obs, state = source.reset(key)
+        obs, state = source.reset(own_key(key))
         return Start(typed_like(state, state), observe(obs, state, jnp.ones(len(names), bool)))
 
     def step(key: Array, before: Any, action: Array, fresh: Start) -> tuple[Start, Outcome]:
         actions = agent_axis.split_actions(spec, action)
-        obs, state, rewards, dones, info = source.step_env(key, before, actions)
+        obs, state, rewards, dones, info = source.step_env(own_key(key), before, actions)
         done = jnp.array(dones["__all__"], bool).reshape(())
         dead = jnp.stack([jnp.array(dones[agent], bool).reshape(()) for agent in names])
         reward = jnp.stack([jnp.array(rewards[agent], jnp.float32).reshape(()) for agent in names])

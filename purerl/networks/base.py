@@ -11,6 +11,7 @@ from jax import Array
 from purerl import fields
 from purerl.envs.interface import Observation
 from purerl.envs.spec import Spec
+from purerl.kernels.keys import ordinary
 from purerl.networks.layers import MLP, Encoder
 
 
@@ -51,7 +52,7 @@ class Network(nn.Module, kw_only=True):
 
         # A user's orthogonal initialiser calls LAPACK, which must not be batched.
         if self.user_modules():
-            return jax.custom_batching.sequential_vmap(initialize)(key)
+            return jax.custom_batching.sequential_vmap(initialize)(ordinary(key))
         return initialize(key)
 
     @nn.nowrap

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from purerl.kernels.convolution import convolve
+from purerl.kernels.product import product
 from purerl.networks.initializers import orthogonal
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -33,7 +34,7 @@ class Dense(nn.Module):
     @nn.compact
     def __call__(self, inputs: Array) -> Array:
         kernel = self.param("kernel", orthogonal(self.gain), (inputs.shape[-1], self.features))
-        return inputs @ kernel + self.param("bias", _zeros, (self.features,))
+        return product(inputs, kernel) + self.param("bias", _zeros, (self.features,))
 
 
 class MLP(nn.Module):

@@ -9,6 +9,7 @@ from flax import struct
 from jax import Array
 
 from purerl.envs.interface import Observation
+from purerl.kernels.keys import ordinary
 from purerl.networks.actor_critic import Prediction
 from purerl.policies.base import Decision, Policy
 from purerl.policies.inputs import network_input
@@ -40,7 +41,7 @@ class ActorCriticPolicy(Policy):
     def draw_noise(self, key: Array, batch: tuple[int, ...]) -> Array:
         batch = (*batch, *self.spec.agent_axis)
         if self.network.foreign_distribution:
-            return jax.random.split(key, batch)
+            return ordinary(jax.random.split(key, batch))
         draw = jax.random.normal if self.spec.actions.choices is None else jax.random.gumbel
         return draw(key, (*batch, self.spec.actions.width), jnp.float32)
 

@@ -1,0 +1,109 @@
+"""JAX's Threefry generator, written as straight-line code.
+
+On a CPU, JAX runs each split or draw as a loop of some fifty small kernels, which makes up most of
+a rollout's kernels and much of its compile time. These keys give the same bits from one kernel.
+They stay inside purerl: states, and users' own code, only ever hold ordinary keys.
+"""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.extend
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+_THREEFRY = "threefry2x32"
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_PARITY = np.uint32(0x1BD11BDA)
+
+
+def as_key(key: Any) -> Array:
+    """One typed key, from that or from an old-style `PRNGKey` array."""
+    if getattr(key, "dtype", None) == jnp.uint32 and key.ndim == 1:
+        return jax.random.wrap_key_data(key)
+    if getattr(key, "shape", None) != () or not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+        raise ValueError(
+            "key must be one random key, such as jax.random.key(0); for several, use jax.vmap"
+        )
+    return key
+
+
+def fused(key: Array) -> Array:
+    """The same key, with faster splits and draws. Other generators' keys are left alone."""
+    if jax.random.key_impl(key) != _THREEFRY:
+        return key
+    return jax.random.wrap_key_data(jax.random.key_data(key), impl=_FUSED)
+
+
+def ordinary(key: Array) -> Array:
+    if jax.random.key_impl(key) != _FUSED:
+        return key
+    return _native(jax.random.key_data(key))
+
+
+def _native(data: Array) -> Array:
+    return jax.random.wrap_key_data(data, impl=_THREEFRY)
+
+
+@jax.jit
+def _threefry(key: Array, counter: Array) -> tuple[Array, Array]:
+    """Threefry-2x32 with 20 rounds (Salmon et al. 2011)."""
+    schedule = (key[0], key[1], key[0] ^ key[1] ^ _PARITY)
+    left, right = jnp.broadcast_to(key[0], counter.shape), counter + key[1]
+    for block in range(1, 6):
+        for bits in _ROTATIONS[(block - 1) % 2]:
+            left = lax.add(left, right)
+            high = lax.shift_left(right, np.uint32(bits))
+            low = lax.shift_right_logical(right, np.uint32(32 - bits))
+            right = lax.bitwise_xor(left, lax.bitwise_or(high, low))
+        left += schedule[block % 3]
+        right += schedule[(block + 1) % 3] + np.uint32(block)
+    return left, right
+
+
+def _counters(shape: tuple[int, ...]) -> Array:
+    return lax.iota(np.uint32, math.prod(shape)).reshape(shape)
+
+
+# The barriers stop XLA from copying the 20 rounds into each kernel that reads their result.
+@functools.partial(jax.jit, static_argnums=1)
+def _split(key: Array, shape: tuple[int, ...]) -> Array:
+    return lax.platform_dependent(
+        key,
+        cpu=lambda key: lax.optimization_barrier(jnp.stack(_threefry(key, _counters(shape)), -1)),
+        default=lambda key: jax.random.key_data(jax.random.split(_native(key), shape)),
+    )
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
+    def native(key: Array) -> Array:
+        return jax.random.bits(_native(key), shape, f"uint{width}")
+
+    def straight(key: Array) -> Array:
+        return lax.optimization_barrier(lax.bitwise_xor(*_threefry(key, _counters(shape))))
+
+    return lax.platform_dependent(key, cpu=straight, default=native) if width == 32 else native(key)
+
+
+def _fold_in(key: Array, data: Array) -> Array:
+    return lax.platform_dependent(
+        key,
+        jnp.asarray(data, jnp.uint32),
+        cpu=lambda key, data: jnp.stack(_threefry(key, data)),
+        default=lambda key, data: jax.random.key_data(jax.random.fold_in(_native(key), data)),
+    )
+
+
+_FUSED = jax.extend.random.define_prng_impl(
+    key_shape=(2,),
+    seed=lambda seed: jax.random.key_data(jax.random.key(seed, impl=_THREEFRY)),
+    split=_split,
+    random_bits=_bits,
+    fold_in=_fold_in,
+    name="fused_threefry",
+    tag="fused",
+)
