@@ -87,7 +87,7 @@ def checked(cls: Any, name: str, value: Any) -> Any:
     if kind is float:
         return real_number(name, value, **limits)
     if kind is bool:
-        return _boolean(name, value)
+        return boolean(name, value)
     if get_origin(kind) is Literal:
         if _word(value) not in get_args(kind):
             raise ValueError(unknown(name, value, get_args(kind)))
@@ -150,7 +150,7 @@ def _check_range(name: str, number: float, limits: Mapping[str, Any]) -> None:
         raise ValueError(f"{name} must be at most {limits['at_most']}, got {number}")
 
 
-def _boolean(name: str, value: Any) -> bool:
+def boolean(name: str, value: Any) -> bool:
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if _word(value) in ("true", "yes", "on", "false", "no", "off"):

@@ -37,9 +37,13 @@ def make_env(env: Any, kwargs: Mapping[str, Any] | None = None, params: Any = No
         if env in jaxmarl_registry.names():
             _refuse_params(params)
             return jaxmarl_adapter.adapt(jaxmarl_registry.make(env, kwargs or {}), env)
-        raise ValueError(
-            fields.unknown("env", env, gymnax_adapter.names() + jaxmarl_registry.names())
-        )
+        raise ValueError(fields.unknown("env", env, names()))
+
+
+def names() -> list[str]:
+    from purerl.envs import gymnax_adapter
+
+    return gymnax_adapter.names() + jaxmarl_registry.names()
 
 
 def _refuse_params(params: Any) -> None:

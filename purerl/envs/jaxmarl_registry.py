@@ -20,7 +20,7 @@ _PETTINGZOO_NAMES = {
     "continuous_actions": "action_type='Continuous'",
 }
 # The rest of the registry needs other packages, or does not follow `MultiAgentEnv`.
-_FAMILIES = ("MPE_", "SMAX", "HeuristicEnemySMAX", "overcooked", "hanabi", "switch_", "coin_")
+FAMILIES = ("MPE_", "SMAX", "HeuristicEnemySMAX", "overcooked", "hanabi", "switch_", "coin_")
 
 
 @functools.cache
@@ -36,7 +36,7 @@ def library() -> Any:
 
 
 def names() -> list[str]:
-    registered = [name for name in library().registered_envs if name.startswith(_FAMILIES)]
+    registered = [name for name in library().registered_envs if name.startswith(FAMILIES)]
     return registered + [_SMAX_PREFIX + name for name in _maps()]
 
 

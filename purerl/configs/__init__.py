@@ -1,0 +1,1 @@
+"""Configs from files, presets and the dialects of other tools."""
