@@ -44,6 +44,11 @@ class Driver:
                 raise ValueError(
                     f"step reports {name!r} with shape {shape.shape}; make it a scalar"
                 )
+            if not name[:1].isidentifier():
+                raise ValueError(
+                    f"metric {name!r} must start with a letter, or a spreadsheet may take it "
+                    "for a formula; rename it"
+                )
         self._counts_episodes = "episodes" in shapes
         self.names = sorted(shapes.keys() - {"episodes"})
         self._per_episode = np.array(

@@ -38,6 +38,23 @@ def make_algorithm(
 ) -> Algorithm:
     """The `init`, `step` and `policy` that `make_train` joins, for a loop of your own."""
     config = as_config(config)
+    setup = make_setup(config, env, env_params, network, optimizer, hooks, axis_name)
+    algorithm = config.build(setup)
+    if axis_name is None and any(own is not None for own in (env, network, optimizer, hooks)):
+        # A mistake in the user's own pieces shows now, rather than inside their jit.
+        jax.eval_shape(lambda: algorithm.step(algorithm.init(jax.random.key(0))))
+    return algorithm
+
+
+def make_setup(
+    config: Config,
+    env: Any,
+    env_params: Any,
+    network: Any,
+    optimizer: Any,
+    hooks: Any,
+    axis_name: str | None,
+) -> Setup:
     if env is None and config.env is None:
         raise ValueError("env is missing; name one in the config, or pass an object as env=...")
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
@@ -46,13 +63,7 @@ def make_algorithm(
             f"got {fields.shown(optimizer)}"
         )
     world = make_env(config.env if env is None else env, config.env_kwargs, env_params)
-    algorithm = config.build(
-        Setup(world, network, optimizer, _as_hooks(hooks), Replicas(axis_name))
-    )
-    if axis_name is None and any(own is not None for own in (env, network, optimizer, hooks)):
-        # A mistake in the user's own pieces shows now, rather than inside their jit.
-        jax.eval_shape(lambda: algorithm.step(algorithm.init(jax.random.key(0))))
-    return algorithm
+    return Setup(world, network, optimizer, _as_hooks(hooks), Replicas(axis_name))
 
 
 def make_train(

@@ -1,0 +1,1 @@
+"""The host side: running, watching, saving and reporting experiments."""

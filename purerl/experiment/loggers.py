@@ -1,0 +1,93 @@
+"""Callbacks that send each log to TensorBoard or to Weights & Biases."""
+
+import importlib
+import itertools
+import time
+from typing import Any
+
+import numpy as np
+
+from purerl.configs.files import to_mapping
+from purerl.experiment import devices, statistics
+from purerl.experiment.plan import label
+from purerl.experiment.run import Run
+from purerl.storage import files
+
+
+class TensorBoardLogger:
+    """Writes one TensorBoard run for each sweep point and seed, under `path`."""
+
+    def __init__(self, path: files.StrPath) -> None:
+        self._path = files.as_path(path)
+        self._events = _import_extra("tensorboard.compat.proto.event_pb2", "tensorboard")
+        self._writers: list[Any] = []
+
+    def __call__(self, run: Run) -> None:
+        if not devices.is_writer():
+            return
+        if not self._writers:
+            self._open(run)
+        latest = _latest(run)
+        for index, writer in enumerate(self._writers):
+            event = self._events.Event(wall_time=time.time(), step=run.timesteps)
+            for name, values in latest.items():
+                if not np.isnan(value := values.flat[index]):
+                    event.summary.value.add(tag=name, simple_value=value)
+            writer.add_event(event)
+
+    def close(self) -> None:
+        while self._writers:
+            self._writers.pop().close()
+
+    def _open(self, run: Run) -> None:
+        from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+        start = self._events.SessionLog(status=self._events.SessionLog.START)
+        for point, seed in itertools.product(_points(run), run.seeds):
+            writer = EventFileWriter(str(self._path / label(point | {"seed": seed})), flush_secs=10)
+            # This hides whatever a killed run had logged past its last checkpoint.
+            writer.add_event(self._events.Event(step=run.timesteps, session_log=start))
+            self._writers.append(writer)
+
+
+class WandbLogger:
+    """Logs the mean over seeds, for each sweep point. `options` go to `wandb.init`."""
+
+    def __init__(self, **options: Any) -> None:
+        self._wandb, self._options = _import_extra("wandb", "wandb"), options
+        self._session: Any = None
+
+    def __call__(self, run: Run) -> None:
+        if not devices.is_writer():
+            return
+        if self._session is None:
+            config = to_mapping(run.config) | run.sweep | {"seeds": run.seeds}
+            self._session = self._wandb.init(**{"config": config, **self._options})
+        row = {
+            f"{name} {label(point)}".strip(): float(value)
+            for name, values in _latest(run).items()
+            for point, value in zip(_points(run), statistics.mean(values), strict=True)
+            if not np.isnan(value)
+        }
+        self._session.log(row, step=run.timesteps)
+
+    def close(self) -> None:
+        if self._session is not None:
+            self._session.finish()
+            self._session = None
+
+
+def _latest(run: Run) -> dict[str, np.ndarray]:
+    """The newest log, as `[sweep points, seeds]`."""
+    return {name: run.curves(name)[1][..., -1] for name in run.metrics if name != "timesteps"}
+
+
+def _points(run: Run) -> list[dict[str, Any]]:
+    return run._plan.points()
+
+
+def _import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(f"this logger needs {extra}; install purerl's {extra} extra") from error

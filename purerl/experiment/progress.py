@@ -1,0 +1,39 @@
+"""The progress bar."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from purerl.experiment import devices, statistics
+from purerl.experiment.history import History
+
+_LOG_FILE_SECONDS = 30
+
+
+def make_bar(history: History, shown: bool) -> Any:
+    """It counts the timesteps of all runs together."""
+    plan, config = history.plan, history.plan.config
+    total = (config.num_iterations + config.warmup_iterations) * config.timesteps_per_iteration
+    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    return tqdm(
+        desc=config.algorithm,
+        initial=history.timesteps * plan.size,
+        total=total * plan.size,
+        unit=" steps",
+        unit_scale=True,
+        miniters=1,
+        mininterval=0.5 if watched else _LOG_FILE_SECONDS,
+        maxinterval=float("inf"),
+        disable=not (shown and devices.is_writer()),
+    )
+
+
+def show(bar: Any, history: History, row: Mapping[str, np.ndarray] | None) -> None:
+    if row is not None and "episode_return" in row:
+        score = statistics.mean(row["episode_return"])
+        if not np.isnan(score):
+            bar.set_postfix_str(f"return {score:.4g}", refresh=False)
+    bar.update(history.timesteps * history.plan.size - bar.n)

@@ -1,0 +1,52 @@
+"""Statistics over seeds, which are the last axis (after Agarwal et al. 2021)."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from purerl import fields
+
+_RESAMPLES = 2000
+
+
+def mean(scores: np.ndarray) -> np.ndarray:
+    """The mean of the scores that exist, and NaN where none does."""
+    count = (~np.isnan(scores)).sum(-1)
+    return np.where(count > 0, np.nansum(scores, -1) / np.maximum(count, 1), np.nan)
+
+
+def interquartile_mean(scores: np.ndarray) -> np.ndarray:
+    """The mean without the best and the worst quarter, each rounded down."""
+    count = scores.shape[-1]
+    return np.sort(scores, -1)[..., count // 4 : count - count // 4].mean(-1)
+
+
+def interval(
+    scores: np.ndarray, statistic: Callable[[np.ndarray], np.ndarray], confidence: float = 0.95
+) -> tuple[float, float]:
+    """The percentile bootstrap. One score has no spread to show, so it gives NaN."""
+    scores = scores[~np.isnan(scores)]
+    if len(scores) < 2:
+        return np.nan, np.nan
+    resampled = statistic(np.random.default_rng(0).choice(scores, (_RESAMPLES, len(scores))))
+    low, high = np.quantile(resampled, [(1 - confidence) / 2, (1 + confidence) / 2])
+    return float(low), float(high)
+
+
+def summarize(scores: np.ndarray, confidence: float = 0.95) -> dict[str, float]:
+    confidence = fields.real_number("confidence", confidence, above=0, at_most=1)
+    scores = np.asarray(scores, float)
+    scores = scores[~np.isnan(scores)]
+    summary: dict[str, float] = {"seeds": len(scores)}
+    for name, statistic in (("mean", mean), ("iqm", interquartile_mean)):
+        summary[name] = float(statistic(scores)) if len(scores) else np.nan
+        summary[f"{name}_low"], summary[f"{name}_high"] = interval(scores, statistic, confidence)
+    return summary
+
+
+def smooth(curves: np.ndarray, weight: float) -> np.ndarray:
+    """A debiased moving average along the last axis, in which each step back counts `weight`."""
+    import pandas
+
+    weight = fields.real_number("smoothing", weight, at_least=0, at_most=0.999)
+    return pandas.DataFrame(curves.T).ewm(alpha=1 - weight).mean().to_numpy().T
