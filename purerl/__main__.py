@@ -1,0 +1,3 @@
+from purerl.cli import main
+
+main()

@@ -1,0 +1,62 @@
+"""The `purerl` command."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from purerl import fields
+from purerl.cli import inspecting, training
+from purerl.version import __version__
+
+_COMMANDS: dict[str, Callable[[list[str]], None]] = {
+    "train": training.train,
+    "resume": training.resume,
+    "eval": inspecting.evaluate,
+    "plot": inspecting.plot,
+    "render": inspecting.render,
+    "list": inspecting.list_names,
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    command, *arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            _run(command, arguments)
+    except (ValueError, OSError, MemoryError, ImportError, jax.errors.JaxRuntimeError) as error:
+        print("purerl: error:", *str(error).split(), file=sys.stderr)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        print("purerl: interrupted", file=sys.stderr)
+        sys.exit(130)
+
+
+def _run(command: str, arguments: list[str]) -> None:
+    if command in ("-h", "--help"):
+        print("usage: purerl COMMAND [--help]\n\nReinforcement learning in pure JAX.\n")
+        for name, function in _COMMANDS.items():
+            print(f"  {name:8}{str(function.__doc__).splitlines()[0]}")
+    elif command == "--version":
+        print("purerl", __version__)
+    elif command not in _COMMANDS:
+        raise ValueError(fields.unknown("command", command, _COMMANDS))
+    else:
+        _cache_compilations()
+        _COMMANDS[command](arguments)
+
+
+def _cache_compilations() -> None:
+    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "purerl"
+        jax.config.update("jax_compilation_cache_dir", str(cache))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    print(f"purerl: note: {message}", file=sys.stderr)
