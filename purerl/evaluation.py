@@ -61,7 +61,9 @@ def evaluate(
         result = Evaluation(
             returns + jnp.where(loop.playing, outcome.reward.T, 0).T,
             lengths + loop.playing,
-            wins if outcome.won is None else jnp.where(loop.playing, outcome.won, wins),
+            None
+            if wins is None or outcome.won is None
+            else jnp.where(loop.playing, outcome.won, wins),
         )
         playing = loop.playing & ~(outcome.terminated | outcome.truncated)
         return _Loop(key, now, carry, playing, result)

@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+_type_hints = functools.cache(get_type_hints)
 
 
 def field(
@@ -58,10 +59,9 @@ def is_traced(value: object) -> bool:
     return isinstance(value, jax.core.Tracer)
 
 
-@functools.cache
-def field_types(cls: type) -> dict[str, tuple[Any, bool]]:
+def field_types(cls: Any) -> dict[str, tuple[Any, bool]]:
     """For each field of a dataclass, its type and whether it may be None."""
-    hints, found = get_type_hints(cls), {}
+    hints, found = _type_hints(cls), {}
     for declared in dataclasses.fields(cls):
         hint = hints[declared.name]
         options = get_args(hint) if get_origin(hint) in (Union, types.UnionType) else (hint,)

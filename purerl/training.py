@@ -110,7 +110,9 @@ def make_train(
             state, tally = driver.advance(state, driver.empty_tally(), iterations)
             return state, driver.log(state, tally, key, index)
 
-        state, metrics = jax.lax.scan(run_log, state, (jnp.arange(len(lengths)), lengths))
+        state, metrics = jax.lax.scan(
+            run_log, state, (jnp.arange(len(lengths)), jnp.array(lengths))
+        )
         metrics["timesteps"] = jnp.asarray(timesteps)
         return TrainResult(state, algorithm.policy(state), metrics)
 

@@ -7,7 +7,7 @@ import jax
 
 from purerl.algorithms.config import Config, flag_unused
 from purerl.algorithms.interface import Setup
-from purerl.fields import field, override
+from purerl.fields import field
 from purerl.maths.distributions import Foreign
 from purerl.networks.actor_critic import ActorCritic
 from purerl.networks.base import by_role
@@ -16,7 +16,6 @@ from purerl.policies.inputs import network_input
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ActorCriticConfig(Config):
-    normalize_observations: bool = override(Config, "normalize_observations", True)
     num_epochs: int = field(1, "Passes over each rollout.", at_least=1)
     num_minibatches: int = field(1, "Updates in each pass.", at_least=1)
     gae_lambda: float = field(0.95, "GAE's lambda; 1 gives n-step returns.", at_least=0, at_most=1)
@@ -25,7 +24,7 @@ class ActorCriticConfig(Config):
     huber_delta: float | None = field(
         None, "Use Huber's value loss, with this delta, for the squared error.", above=0
     )
-    normalize_advantages: bool = field(True, "Standardise advantages over each rollout.")
+    normalize_advantages: bool = field(False, "Standardise advantages over each rollout.")
     recompute_advantages: bool = field(False, "Estimate advantages afresh before each epoch.")
     normalize_values: bool = field(True, "Have the critic predict standardised returns.")
     normalize_rewards: bool = field(False, "Divide rewards by the spread of discounted returns.")

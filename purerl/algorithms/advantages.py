@@ -48,7 +48,7 @@ def estimate(
     shift, scale = value_units(returns)
     value, next_value = shift + scale * output, shift + scale * next_output
     gae_lambda = config.gae_lambda
-    if steps.obs.alive is not None:
+    if steps.obs.alive is not None and steps.next_obs.alive is not None:
         # The critic never learns what a dead agent sees. What such an agent still earns, it is
         # credited in full, with no estimate mixed in.
         value = jnp.where(steps.obs.alive, value, 0)

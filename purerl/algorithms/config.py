@@ -33,7 +33,7 @@ class Config:
     gamma: float = field(0.99, "Discount factor.", at_least=0, at_most=1)
     optimizer: Literal["adam", "rmsprop"] = field("adam", "Gradient descent rule.")
     optimizer_eps: float = field(1e-5, "Epsilon in the optimiser's denominator.", above=0)
-    learning_rate: float = field(1e-3, "Step size at the first update.", at_least=0)
+    learning_rate: float = field(2e-3, "Step size at the first update.", at_least=0)
     learning_rate_end_factor: float | None = field(
         0.0, "The rate falls linearly to this multiple of itself.", at_least=0
     )
@@ -44,9 +44,7 @@ class Config:
     )
     activation: Activation = field("tanh", "Nonlinearity of the hidden layers.")
     layer_norm: bool = field(False, "Apply LayerNorm before each hidden activation.")
-    normalize_observations: bool = field(
-        False, "Standardise observations by their running moments."
-    )
+    normalize_observations: bool = field(True, "Standardise observations by their running moments.")
     observation_clip: float | None = field(10.0, "Limit on a standardised observation.", above=0)
     num_logs: int = field(
         100,

@@ -25,7 +25,8 @@ class IPPOConfig(PPOConfig):
     global_critic: ClassVar[bool] = False
 
     total_timesteps: int = override(PPOConfig, "total_timesteps", 2_000_000)
-    learning_rate: float = override(PPOConfig, "learning_rate", 2e-3)
+    gamma: float = override(PPOConfig, "gamma", 0.95)
+    gae_lambda: float = override(PPOConfig, "gae_lambda", 0.8)
     activation: Activation = override(PPOConfig, "activation", "relu")
     share_parameters: bool = field(True, "Train one network for all agents, not one each.")
     agent_ids: bool = field(True, "Tell a shared network which agent it acts for.")

@@ -119,8 +119,8 @@ def _sample(state: State, key: Array, parts: Parts) -> Batch:
     count = parts.replicas.share("batch_size", config.batch_size)
     stride = len(state.actors.episode_length)
     slots = state.replay.sample_windows(key, count, config.n_step, stride)
-    window = take((rows.reward, rows.terminated, rows.truncated), slots, 0)
-    reward, discount, last = n_step_return(*window, config.gamma)
+    rewards, terminated, truncated = take((rows.reward, rows.terminated, rows.truncated), slots, 0)
+    reward, discount, last = n_step_return(rewards, terminated, truncated, config.gamma)
     obs, action = take((rows.obs, rows.action), slots[0], 0)
     next_obs = take(rows.next_obs, (slots[0] + last * stride) % state.replay.capacity, 0)
     obs, next_obs = (

@@ -1,6 +1,7 @@
 """The iteration of A2C, PPO, IPPO and MAPPO: collect, estimate advantages, learn, report."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -74,7 +75,7 @@ def build(
         blank = network_input(env.spec, None, env.blank_observation())
         if separate:
             keys = jax.random.split(network_key, env.spec.agent_axis)
-            learner, statistics = jax.vmap(lambda *own: _begin(*own, parts), (0, 1))(keys, blank)
+            learner, statistics = jax.vmap(partial(_begin, parts=parts), (0, 1))(keys, blank)
         else:
             learner, statistics = _begin(network_key, blank, parts)
         num_envs = replicas.share("num_envs", config.num_envs)
@@ -97,9 +98,7 @@ def build(
                 running_return, steps.reward, steps.done, config.gamma
             )
 
-        def learn_from(*experience: Any) -> tuple[Learner, Statistics, Metrics]:
-            return learn(*experience, shuffle_key, update, parts)
-
+        learn_from = partial(learn, key=shuffle_key, update=update, parts=parts)
         each_network = _agent_by_agent(learn_from, parts) if separate else learn_from
         learner, statistics, metrics = each_network(
             state.learner, state.statistics, steps, running, state.actors.carry

@@ -26,6 +26,7 @@ class PPOConfig(ActorCriticConfig):
     num_steps: int = override(ActorCriticConfig, "num_steps", 64)
     num_epochs: int = override(ActorCriticConfig, "num_epochs", 4)
     num_minibatches: int = override(ActorCriticConfig, "num_minibatches", 4)
+    normalize_advantages: bool = override(ActorCriticConfig, "normalize_advantages", True)
     clip_range: float | None = field(
         0.2, "How far the probability ratio may move from 1; None gives A2C's term.", above=0
     )

@@ -15,7 +15,6 @@ class QConfig(Config):
     num_envs: int = override(Config, "num_envs", 8)
     num_steps: int = override(Config, "num_steps", 1)
     max_grad_norm: float | None = override(Config, "max_grad_norm", 10.0)
-    hidden_sizes: tuple[int, ...] = override(Config, "hidden_sizes", (128, 128))
     activation: Activation = override(Config, "activation", "relu")
     buffer_size: int = field(100_000, "Transitions that replay holds.", at_least=1)
     batch_size: int = field(64, "Transitions in each update.", at_least=1)
@@ -31,12 +30,12 @@ class QConfig(Config):
     )
     epsilon_decay_timesteps: int = field(20_000, "Length of epsilon's linear decay.", at_least=1)
     target_period_updates: int = field(
-        100, "Updates between moves of the target network.", at_least=1, at_most=MAX_COUNT
+        50, "Updates between moves of the target network.", at_least=1, at_most=MAX_COUNT
     )
     tau: float = field(
         1.0, "How far each move takes the target; 1 is a hard copy.", above=0, at_most=1
     )
-    n_step: int = field(1, "Rewards summed before the bootstrap.", at_least=1, at_most=100)
+    n_step: int = field(5, "Rewards summed before the bootstrap.", at_least=1, at_most=100)
     double_q: bool = field(False, "Let the online network choose the next action.")
     dueling: bool = field(False, "Split the head into a state value and advantages.")
 
@@ -61,8 +60,9 @@ class QConfig(Config):
                     "lower it, or raise buffer_size"
                 )
         if self.num_iterations < 1:
+            warmup = self.warmup_iterations * self.timesteps_per_iteration
             raise ValueError(
-                f"learning_starts (with n_step) takes {self.warmup_iterations * self.timesteps_per_iteration} "
+                f"learning_starts (with n_step) takes {warmup} "
                 f"of total_timesteps = {self.total_timesteps}, leaving no iteration to learn in; "
                 "lower it, or raise total_timesteps"
             )
@@ -86,7 +86,8 @@ def make_network(config: QConfig, setup: Setup, num_quantiles: int | None) -> QN
     env = setup.env
     if env.spec.agents:
         raise ValueError(
-            f"env {env.name} has several agents, and {config.algorithm} trains one; use ippo or mappo"
+            f"env {env.name} has several agents, and {config.algorithm} trains one; "
+            "use ippo or mappo"
         )
     if env.spec.actions.kind != "discrete":
         raise ValueError(

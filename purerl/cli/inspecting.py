@@ -131,7 +131,7 @@ def list_names(arguments: list[str]) -> None:
     sections = {
         "algorithms": lambda: [f"{name:7}{config.__doc__}" for name, config in CONFIGS.items()],
         "envs": env_names,
-        "presets": lambda: [f"{algorithm:7}{env}" for algorithm, env in presets.available()],
+        "presets": lambda: [f"{name[0]:7}{' '.join(name[1:])}" for name in presets.available()],
     }
     for name, lines in sections.items():
         if kind == "all":

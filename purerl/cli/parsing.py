@@ -14,7 +14,6 @@ from purerl import fields
 from purerl.algorithms.config import Config
 from purerl.configs.reading import parse_yaml
 
-
 _DECORATION = re.compile(r"\x1b\[[0-9;]*m|[\u2500-\u257f]")
 
 
@@ -41,7 +40,7 @@ def parse(schema: Any, arguments: list[str], command: str) -> Any:
 
 def config_flags(configs: Iterable[type[Config]]) -> list[tuple[str, Any, Any]]:
     """Dataclass fields that take any config's values as text, for the config itself to check."""
-    flags = {}
+    flags: dict[str, tuple[str, Any, Any]] = {}
     for config in configs:
         for declared in dataclasses.fields(config):
             kind, optional = fields.field_types(config)[declared.name]

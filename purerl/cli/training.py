@@ -51,6 +51,8 @@ class Experiment(Machine):
     """Start from this XuanCe file."""
     preset: bool = True
     """Start from the preset for the algorithm and --env, if there is one."""
+    variant: str | None = None
+    """Which variant of that preset, such as continuous."""
     seeds: str = "1"
     """How many seeds, or a list such as 3,4,5."""
     sweep: tuple[str, ...] = ()
@@ -126,8 +128,8 @@ class Resume(Machine):
 
 def _config(chosen: type[Config] | None, options: Any, flags: dict[str, Any]) -> Config:
     start = None
-    if options.config and options.xuance:
-        raise ValueError("--config and --xuance each give a whole config; pass one of them")
+    if sum(map(bool, (options.config, options.xuance, options.variant))) > 1:
+        raise ValueError("--config, --xuance and --variant each give a whole config; pass one")
     if options.config or options.xuance:
         start = load_config(options.config) if options.config else from_xuance(options.xuance)
         if chosen not in (None, type(start)):
@@ -138,8 +140,10 @@ def _config(chosen: type[Config] | None, options: Any, flags: dict[str, Any]) ->
         raise ValueError(f"name an algorithm ({', '.join(CONFIGS)}), or pass --config FILE")
     elif "env" not in flags:
         raise ValueError("--env is missing; `purerl list envs` shows the names")
-    elif options.preset and (chosen.algorithm, flags["env"]) in presets.available():
-        start = presets.preset(chosen.algorithm, flags["env"])
+    elif options.variant or (
+        options.preset and (chosen.algorithm, flags["env"]) in presets.available()
+    ):
+        start = presets.preset(chosen.algorithm, flags["env"], options.variant)
         print(
             f"Starting from the preset for {chosen.algorithm} on {flags['env']}.", file=sys.stderr
         )
@@ -197,7 +201,8 @@ def _report(run: Run, seconds: float, marks: list[tuple[float, int]]) -> None:
     speed = ""
     if len(marks) > 1:
         (first_time, first_steps), (last_time, last_steps) = marks[0], marks[-1]
-        speed = f"; {runs * (last_steps - first_steps) / (last_time - first_time):,.0f} steps/s once compiled"
+        rate = runs * (last_steps - first_steps) / (last_time - first_time)
+        speed = f"; {rate:,.0f} steps/s once compiled"
     print(f"{runs} run(s) of {run.timesteps:,} timesteps in {seconds:.1f} s{speed}")
     if run.path is not None:
         print(f"Saved in {run.path}")

@@ -4,8 +4,6 @@ import dataclasses
 import json
 from typing import Any
 
-import yaml
-
 from purerl.algorithms import as_config
 from purerl.algorithms.config import Config
 from purerl.configs.reading import read_mapping
@@ -31,7 +29,8 @@ def to_mapping(config: Config) -> dict[str, Any]:
 
 def to_yaml(config: Config) -> bytes:
     values = {"format_version": files.VERSIONS["config"], **to_mapping(config)}
-    return yaml.safe_dump(values, sort_keys=False, default_flow_style=None).encode()
+    # JSON values are YAML too, and their quotes keep text such as "1e5" from reading as a number.
+    return "".join(f"{name}: {json.dumps(value)}\n" for name, value in values.items()).encode()
 
 
 def _plain(value: Any) -> Any:

@@ -8,10 +8,8 @@ from purerl.algorithms import as_config
 from purerl.configs.dialect import Dialect
 from purerl.envs.jaxmarl_registry import FAMILIES
 
-_INERT = (
-    "DEBUG SEED NUM_SEEDS WANDB_MODE ENTITY PROJECT NUM_UPDATES MINIBATCH_SIZE NUM_ACTORS "
-    "ALG_NAME SAVE_PATH"
-).split()
+_INERT = "DEBUG SEED NUM_SEEDS WANDB_MODE ENTITY PROJECT ALG_NAME SAVE_PATH".split()
+_DERIVED = ["NUM_UPDATES", "MINIBATCH_SIZE", "NUM_ACTORS"]
 
 
 def from_purejaxrl(mapping: Mapping[str, Any]) -> Any:
@@ -29,7 +27,7 @@ def from_purejaxrl(mapping: Mapping[str, Any]) -> Any:
         values |= _ippo(source) | {"env": f"SMAX_{source.get('MAP_NAME')}"}
     else:
         values |= _ippo(source) if str(values["env"]).startswith(FAMILIES) else _ppo(source)
-    source.finish(_INERT)
+    source.finish(_INERT + _DERIVED)
     return as_config(values)
 
 

@@ -60,6 +60,7 @@ def adapt(source: Any, params: Any) -> Env:
     example, example_state = jax.eval_shape(source.reset, jax.random.key(0), params)
     own_key = key_converter(source, example_state)
     spec = Spec(_fields(example, _observation_space(source, params)), actions)
+    _check_mask(name, spec)
     # A wrapper or an overridden `step` would be bypassed by `step_env`.
     unwrapped = getattr(type(source), "step", None) is Environment.step and (
         type(source).reset is Environment.reset
@@ -100,13 +101,17 @@ def adapt(source: Any, params: Any) -> Env:
             start = restart_if(terminated | truncated, fresh, start)
         return start, Outcome(observe(final), _scalar(reward, jnp.float32), terminated, truncated)
 
-    if isinstance(example, Mapping) and MASK_KEY in example:
-        if actions.choices is None or example[MASK_KEY].shape != (actions.width,):
-            raise ValueError(
-                f"env {name} observes an {MASK_KEY} of shape {example[MASK_KEY].shape}, but has "
-                f"{actions.width} {actions.kind} actions; give one entry for each discrete action"
-            )
     return Env(name, spec, bounds, reset, step, source, params)
+
+
+def _check_mask(name: str, spec: Spec) -> None:
+    actions = spec.actions
+    for path, shape, _ in spec.fields:
+        if path == MASK_KEY and (actions.choices is None or shape != (actions.width,)):
+            raise ValueError(
+                f"env {name} observes an {MASK_KEY} of shape {shape}, but has {actions.width} "
+                f"{actions.kind} actions; give one entry for each discrete action"
+            )
 
 
 def _arguments(source: Any) -> list[str]:

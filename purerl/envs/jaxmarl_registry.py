@@ -81,7 +81,7 @@ def _look_up(kind: str, name: str, table: Mapping[str, Any]) -> Any:
 def _check_arguments(name: str, default: Any, kwargs: Mapping[str, Any]) -> None:
     known = list(_MPE_OPTIONS) if name.startswith("MPE_") else []
     for owner in [*type(default).__mro__, *[library().environments.SMAX] * ("SMAX" in name)]:
-        parameters = inspect.signature(owner.__init__).parameters.values()
+        parameters = inspect.signature(owner).parameters.values()
         known += [each.name for each in parameters if each.default is not each.empty]
     for key in kwargs:
         if key in _PETTINGZOO_NAMES and name.startswith("MPE_"):

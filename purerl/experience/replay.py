@@ -3,6 +3,7 @@
 Always add, then sample. Reading the old ring beside a write makes XLA copy all of it.
 """
 
+import collections
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -20,9 +21,16 @@ class Replay(NamedTuple):
     @classmethod
     def empty(cls, example: Any, capacity: int) -> Self:
         """`example` is a batch of rows, or its shapes."""
-        rows = jax.tree.map(
-            lambda leaf: jnp.zeros((capacity, *leaf.shape[1:]), leaf.dtype), example
-        )
+        alike: collections.Counter[Any] = collections.Counter()
+
+        def ring(leaf: Any) -> Array:
+            # Unwritten rows are never read. Were two rings filled alike, XLA would build a third
+            # to copy them from.
+            kind = (leaf.shape, leaf.dtype)
+            alike[kind] += 1
+            return jnp.full((capacity, *leaf.shape[1:]), alike[kind] - 1, leaf.dtype)
+
+        rows = jax.tree.map(ring, example)
         return cls(rows, jnp.zeros((), jnp.int32), jnp.zeros((), jnp.int32))
 
     @property

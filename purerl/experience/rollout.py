@@ -12,11 +12,14 @@ from purerl.policies.base import Policy
 
 
 class Transition(NamedTuple):
-    """`next_obs` is from before any reset. With agents, every array has the agent axis."""
+    """`next_obs` is from before any reset. With agents, every array has the agent axis.
+
+    Q-learners have no `log_prob`, and leave it None.
+    """
 
     obs: Observation
     action: Array
-    log_prob: Array | None
+    log_prob: Any
     reward: Array
     terminated: Array
     truncated: Array

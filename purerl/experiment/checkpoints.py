@@ -16,8 +16,8 @@ from purerl.storage import files
 class Checkpoints:
     """A new checkpoint is complete before the one before it is deleted."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, program: Program) -> None:
+        self._folder, self._program = folder, program
         options = ocp.CheckpointManagerOptions(
             max_to_keep=1, enable_async_checkpointing=False, cleanup_tmp_directories=True
         )
@@ -31,7 +31,11 @@ class Checkpoints:
         arrays |= {
             f"metric.{index}": column for index, column in enumerate(history.columns.values())
         }
-        about = files.stamped("checkpoint", {"metrics": list(history.columns)})
+        layout = {
+            "metrics": list(history.columns),
+            "runs_per_device": self._program.runs_per_device,
+        }
+        about = files.stamped("checkpoint", layout)
         items = ocp.args.Composite(
             arrays=ocp.args.PyTreeSave(arrays), about=ocp.args.JsonSave(about)
         )
@@ -43,8 +47,8 @@ class Checkpoints:
                 "one is whole, so free some space and resume"
             ) from error
 
-    def restore(self, program: Program) -> tuple[Carry, History] | None:
-        step = self._manager.latest_step()
+    def restore(self) -> tuple[Carry, History] | None:
+        program, step = self._program, self._manager.latest_step()
         if step is None:
             return None
         path = self._folder / str(step)
@@ -55,7 +59,7 @@ class Checkpoints:
                 name: arrays[f"metric.{index}"] for index, name in enumerate(about["metrics"])
             }
             leaves = [
-                _placed(program, name, like, arrays)
+                _placed(program, name, like, arrays, about["runs_per_device"])
                 for name, like in _named(program.shapes).items()
             ]
         except Exception as error:  # Orbax and TensorStore raise bare Exceptions.
@@ -84,13 +88,18 @@ def _is_key(leaf: Any) -> bool:
     return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _raw(leaf: jax.Array) -> jax.Array:
+def _raw(leaf: jax.Array) -> Any:
     return jax.random.key_data(leaf) if _is_key(leaf) else leaf
 
 
-def _placed(program: Program, name: str, like: Any, arrays: dict[str, np.ndarray]) -> jax.Array:
-    array = arrays[name] if like.size else np.zeros(like.shape, like.dtype)
-    leaf = program.place(array)
+def _placed(
+    program: Program, name: str, like: Any, arrays: dict[str, np.ndarray], runs_per_device: int
+) -> jax.Array:
+    if not like.size:
+        return program.place(
+            program.by_run(np.zeros(like.shape, like.dtype), program.runs_per_device)
+        )
+    leaf = program.place(program.by_run(arrays[name], runs_per_device))
     leaf = jax.random.wrap_key_data(leaf) if _is_key(like) else leaf
     if (leaf.shape, leaf.dtype) != (like.shape, like.dtype):
         raise ValueError(

@@ -31,7 +31,7 @@ def fit(
     seeds: int | Sequence[int] = 1,
     sweep: Mapping[str, Iterable[float]] | None = None,
     out: files.StrPath | None = None,
-    callbacks: Iterable[Callback] = (),
+    callbacks: Sequence[Callback] = (),
     progress: bool = True,
     checkpoint_seconds: float = 60.0,
     data_parallel: int = 1,
@@ -58,9 +58,8 @@ def fit(
     """
     plan = Plan.checked(config, seeds, sweep, data_parallel)
     checkpoint_seconds = fields.real_number("checkpoint_seconds", checkpoint_seconds, at_least=0)
-    callbacks = [callbacks] if callable(callbacks) else list(callbacks)
-    if not all(map(callable, callbacks)):
-        raise ValueError("callbacks must be functions that take the Run so far")
+    if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+        raise ValueError("callbacks must be a list of functions that take the Run so far")
     axis_name = device_tools.REPLICAS if plan.data_parallel > 1 else None
     setup = make_setup(plan.config, env, env_params, network, optimizer, hooks, axis_name)
     program = Program(plan, setup, device_tools.make_mesh(plan, devices))
@@ -76,27 +75,27 @@ def fit(
                 program.compile()  # A run that is refused should leave no folder behind.
             stack.enter_context(folder.claim(path, plan, own_pieces))
             checkpoints = stack.enter_context(
-                contextlib.closing(Checkpoints(path / folder.CHECKPOINTS))
+                contextlib.closing(Checkpoints(path / folder.CHECKPOINTS, program))
             )
-            restored = checkpoints.restore(program)
+            restored = checkpoints.restore()
             if restored is None and (path / folder.RESULTS).exists():
                 return _without_checkpoints(path, network)
         for callback in callbacks:
             stack.callback(getattr(callback, "close", lambda: None))
-        session = _Session(
-            program, *(restored or (program.start(), History(plan))), path, checkpoints
-        )
-        return session.train(callbacks, progress, checkpoint_seconds)
+        loop = _Loop(program, *(restored or (program.start(), History(plan))), path, checkpoints)
+        return loop.train(callbacks, progress, checkpoint_seconds)
 
 
-class _Session:
+class _Loop:
     def __init__(
         self, program: Program, carry: Carry, history: History, path: Path | None, checkpoints: Any
     ) -> None:
         self.program, self.carry, self.history = program, carry, history
         self.path, self.checkpoints = path, checkpoints
 
-    def train(self, callbacks: list[Callback], progress: bool, checkpoint_seconds: float) -> Run:
+    def train(
+        self, callbacks: Sequence[Callback], progress: bool, checkpoint_seconds: float
+    ) -> Run:
         history = self.history
         if not history.finished:
             self.program.compile()
@@ -134,7 +133,7 @@ class _Session:
             raise interrupts.as_exception(signal or signals[0])
         return run
 
-    def _call(self, callbacks: list[Callback]) -> bool:
+    def _call(self, callbacks: Sequence[Callback]) -> bool:
         if not callbacks:
             return False
         iterations = self.history.iterations

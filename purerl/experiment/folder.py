@@ -169,7 +169,8 @@ def _check_same(folder: Path, identity: dict[str, Any]) -> None:
         if old.get(name) != new.get(name):
             raise FileExistsError(
                 f"{folder} holds another run, where {name} is {str(old.get(name))[:200]} and not "
-                f"{str(new.get(name))[:200]}; repeat its settings to resume it, or choose another out"
+                f"{str(new.get(name))[:200]}; repeat its settings to resume it, "
+                "or choose another out"
             )
 
 

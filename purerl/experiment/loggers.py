@@ -55,26 +55,26 @@ class WandbLogger:
 
     def __init__(self, **options: Any) -> None:
         self._wandb, self._options = _import_extra("wandb", "wandb"), options
-        self._session: Any = None
+        self._wandb_run: Any = None
 
     def __call__(self, run: Run) -> None:
         if not devices.is_writer():
             return
-        if self._session is None:
+        if self._wandb_run is None:
             config = to_mapping(run.config) | run.sweep | {"seeds": run.seeds}
-            self._session = self._wandb.init(**{"config": config, **self._options})
+            self._wandb_run = self._wandb.init(**{"config": config, **self._options})
         row = {
             f"{name} {label(point)}".strip(): float(value)
             for name, values in _latest(run).items()
             for point, value in zip(_points(run), statistics.mean(values), strict=True)
             if not np.isnan(value)
         }
-        self._session.log(row, step=run.timesteps)
+        self._wandb_run.log(row, step=run.timesteps)
 
     def close(self) -> None:
-        if self._session is not None:
-            self._session.finish()
-            self._session = None
+        if self._wandb_run is not None:
+            self._wandb_run.finish()
+            self._wandb_run = None
 
 
 def _latest(run: Run) -> dict[str, np.ndarray]:

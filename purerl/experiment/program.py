@@ -20,12 +20,13 @@ from purerl.experiment.plan import Plan
 
 Carry = tuple[Any, Tally]
 
-_SPLIT = jax.P(RUNS, REPLICAS)
+_SPLIT = jax.P((RUNS, REPLICAS))
 
 
 class Program:
-    """Every array of the carry is `[runs, replicas, ...]`, split over the mesh on those axes.
+    """Each device holds `runs_per_device` rows of every array, on the first axis.
 
+    The replicas of a run have no axis of their own, since removing one would copy replay.
     Runs are repeated to fill the devices evenly, and the repeats are dropped from all results.
     """
 
@@ -33,11 +34,10 @@ class Program:
         self.plan, self.mesh, self._setup = plan, mesh, setup
         self._sharding = NamedSharding(mesh, _SPLIT)
         self._unswept = plan.config.build(setup)
-        runs_per_device = -(-plan.size // mesh.shape[RUNS])
-        self._padded = runs_per_device * mesh.shape[RUNS]
+        self.runs_per_device = -(-plan.size // mesh.shape[RUNS])
         settings = jax.tree.map(
             lambda dtype: jax.ShapeDtypeStruct(
-                (self._padded, plan.data_parallel), dtype, sharding=self._sharding
+                (self.runs_per_device * mesh.size,), dtype, sharding=self._sharding
             ),
             {"seed": jnp.uint32} | dict.fromkeys(plan.sweep, jnp.float32),
         )
@@ -81,14 +81,23 @@ class Program:
         """Every run's policy, stacked, on the host."""
         return self._results(self._policies(self._settings, carry))
 
-    def place(self, array: np.ndarray) -> Array:
-        """Spread `[runs, replicas, ...]` over the mesh, whatever padding it came with."""
-        rows = np.arange(self._padded) % self.plan.size
-        return jax.make_array_from_callback(
-            (self._padded, *array.shape[1:]),
-            self._sharding,
-            lambda index: array[rows[index[0]], index[1]],
-        )
+    def place(self, by_run: np.ndarray) -> Array:
+        """Spread `[runs, replicas, ...]` over the mesh."""
+        shape = (self.mesh.shape[RUNS], self.plan.data_parallel, self.runs_per_device)
+        group, replica, offset = np.indices(shape).reshape(3, -1)
+        run = (group * self.runs_per_device + offset) % self.plan.size
+
+        def shard(index: Any) -> np.ndarray:
+            return by_run[run[index[0]], replica[index[0]]]
+
+        return jax.make_array_from_callback((len(run), *by_run.shape[2:]), self._sharding, shard)
+
+    def by_run(self, rows: np.ndarray, runs_per_device: int) -> np.ndarray:
+        """Undo `place`, as it was done on any mesh."""
+        replicas, rest = self.plan.data_parallel, rows.shape[1:]
+        groups = len(rows) // (replicas * runs_per_device)
+        grouped = rows.reshape(groups, replicas, runs_per_device, *rest).swapaxes(1, 2)
+        return grouped.reshape(groups * runs_per_device, replicas, *rest)[: self.plan.size]
 
     @functools.cached_property
     def _chunk(self) -> Any:
@@ -100,18 +109,14 @@ class Program:
         return chunk.lower(self._settings, carry, np.zeros(2, np.int32)).compile()
 
     def _results(self, tree: Any) -> Any:
-        return jax.tree.map(lambda leaf: leaf[: self.plan.size, 0], devices.to_host(tree))
+        return jax.tree.map(
+            lambda leaf: self.by_run(leaf, self.runs_per_device)[:, 0], devices.to_host(tree)
+        )
 
     def _over_runs(self, one_run: Callable[..., Any], split: int, shared: int = 0) -> Any:
         """Lift a function of `split` arguments for each run, then `shared` ones for them all."""
 
-        def on_device(*arguments: Any) -> Any:
-            own = jax.tree.map(
-                lambda leaf: leaf.reshape(len(leaf), *leaf.shape[2:]), arguments[:split]
-            )
-            result = jax.vmap(lambda *run: one_run(*run, *arguments[split:]))(*own)
-            return jax.tree.map(lambda leaf: leaf.reshape(len(leaf), 1, *leaf.shape[1:]), result)
-
+        on_device = jax.vmap(one_run, (0,) * split + (None,) * shared)
         # gymnax's states start as constants, which shard_map's check would refuse as a carry.
         specs = (_SPLIT,) * split + (jax.P(),) * shared
         return jax.shard_map(

@@ -89,7 +89,7 @@ def _bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
     return lax.platform_dependent(key, cpu=straight, default=native) if width == 32 else native(key)
 
 
-def _fold_in(key: Array, data: Array) -> Array:
+def _fold_in(key: Array, data: Any) -> Array:
     return lax.platform_dependent(
         key,
         jnp.asarray(data, jnp.uint32),

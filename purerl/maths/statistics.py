@@ -16,7 +16,7 @@ def masked_mean(values: Array, mask: Array | None) -> Array:
 
 
 class Moments(NamedTuple):
-    count: Array
+    samples: Array
     mean: Array
     variance: Array
 
@@ -29,9 +29,9 @@ class Moments(NamedTuple):
     def std(self, variance_floor: float = 1e-8) -> Array:
         return jnp.sqrt(jnp.maximum(self.variance, variance_floor))
 
-    def update(self, samples: Array, mask: Array | None, replicas: Replicas) -> "Moments":
-        """Add samples, whose leading axes are a batch (Chan et al. 1979)."""
-        samples = samples.reshape(-1, *self.mean.shape)
+    def update(self, batch: Array, mask: Array | None, replicas: Replicas) -> "Moments":
+        """Add a batch, which may have any leading axes (Chan et al. 1979)."""
+        samples = batch.reshape(-1, *self.mean.shape)
         kept = jnp.ones(len(samples), bool) if mask is None else mask.reshape(-1)
         count = replicas.sum(kept.sum(dtype=jnp.float32))
 
@@ -41,10 +41,10 @@ class Moments(NamedTuple):
 
         mean = average(samples)
         variance = average((samples - mean) ** 2)
-        new = count / jnp.maximum(self.count + count, 1)
+        new = count / jnp.maximum(self.samples + count, 1)
         shift = mean - self.mean
         return Moments(
-            self.count + count,
+            self.samples + count,
             self.mean + new * shift,
             (1 - new) * self.variance + new * variance + new * (1 - new) * shift**2,
         )
@@ -53,4 +53,4 @@ class Moments(NamedTuple):
 def standardize(values: Array, mask: Array | None, replicas: Replicas) -> Array:
     """Mean 0 and variance 1. A lone value stays as it is, since centring would erase it."""
     moments = Moments.empty().update(values, mask, replicas)
-    return jnp.where(moments.count > 1, (values - moments.mean) / moments.std(), values)
+    return jnp.where(moments.samples > 1, (values - moments.mean) / moments.std(), values)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from purerl import fields
@@ -42,7 +43,7 @@ class Network(nn.Module, kw_only=True):
     @nn.nowrap
     def initial_params(self, key: Array, obs: Observation) -> Any:
         def initialize(key: Array) -> Any:
-            variables = self.init(key, obs)
+            variables = self.init(key, jax.tree.map(jnp.zeros_like, obs))
             if extra := variables.keys() - {"params"}:
                 raise ValueError(
                     f"network keeps state in {sorted(extra)}, which training would not update; "
@@ -78,7 +79,7 @@ def as_rows(features: Any, batch: tuple[int, ...]) -> Any:
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[len(batch) :]), features)
 
 
-def by_role(network: Any, roles: tuple[str, ...]) -> dict[str, nn.Module]:
+def by_role(network: Any, roles: tuple[str, ...]) -> dict[str, Any]:
     """Sort the `network` argument into the attributes of a `Network`."""
     if network is None:
         return {}

@@ -23,6 +23,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "sigmoid": jax.nn.sigmoid,
 }
 _HIDDEN_GAIN = math.sqrt(2)
+_HIDDEN_BIAS = 0.01  # A constant observation standardises to 0, where a ReLU has no gradient.
 _KERNEL = 3
 _WIDEST_UNPOOLED = 16
 
@@ -30,11 +31,12 @@ _WIDEST_UNPOOLED = 16
 class Dense(nn.Module):
     features: int
     gain: float
+    bias: float = 0.0
 
     @nn.compact
     def __call__(self, inputs: Array) -> Array:
         kernel = self.param("kernel", orthogonal(self.gain), (inputs.shape[-1], self.features))
-        return product(inputs, kernel) + self.param("bias", _zeros, (self.features,))
+        return product(inputs, kernel) + self.param("bias", _filled, self.features, self.bias)
 
 
 class MLP(nn.Module):
@@ -47,7 +49,7 @@ class MLP(nn.Module):
     @nn.compact
     def __call__(self, hidden: Array) -> Array:
         for size in self.sizes:
-            hidden = Dense(size, _HIDDEN_GAIN)(hidden)
+            hidden = Dense(size, _HIDDEN_GAIN, _HIDDEN_BIAS)(hidden)
             hidden = ACTIVATIONS[self.activation](
                 nn.LayerNorm()(hidden) if self.layer_norm else hidden
             )
@@ -62,7 +64,7 @@ class Convolution(nn.Module):
         _, height, width, channels = images.shape
         shape = (min(_KERNEL, height), min(_KERNEL, width), channels, self.features)
         kernel = self.param("kernel", orthogonal(_HIDDEN_GAIN), shape)
-        return convolve(images, kernel) + self.param("bias", _zeros, (self.features,))
+        return convolve(images, kernel) + self.param("bias", _filled, self.features, _HIDDEN_BIAS)
 
 
 class Encoder(nn.Module):
@@ -91,7 +93,8 @@ class Memory(nn.Module):
     @nn.compact
     def __call__(self, carry: Array, inputs: Array, done: Array) -> Array:
         """The hidden state after each step, before any clearing."""
-        from_inputs = Dense(3 * self.size, 1.0)(inputs)
+        rows = Dense(3 * self.size, 1.0)(inputs.reshape(-1, inputs.shape[-1]))
+        from_inputs = rows.reshape(*done.shape, -1)
         kernel = self.param("kernel", orthogonal(1.0), (self.size, 3 * self.size))
 
         def step(hidden: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -103,5 +106,5 @@ class Memory(nn.Module):
         return jax.lax.scan(step, carry, (from_inputs, done))[1]
 
 
-def _zeros(_: Array, shape: tuple[int, ...]) -> Array:
-    return jnp.zeros(shape, jnp.float32)
+def _filled(_: Array, size: int, value: float) -> Array:
+    return jnp.full(size, value, jnp.float32)

@@ -107,7 +107,7 @@ def _on_rows(
 ) -> Any:
     """Call `function` with the user's batch axes, however many, flattened to one."""
     obs, batch = read_observation(policy.spec, obs, legal)
-    if jax.tree.structure(carry or {}) != jax.tree.structure(policy.initial_carry()):
+    if not isinstance(carry or {}, dict) or set(carry or {}) != set(policy.initial_carry()):
         raise ValueError("carry must come from this policy's initial_carry() or step()")
     carry = jax.tree.map(
         lambda own, blank: jnp.broadcast_to(own, blank.shape),

@@ -28,6 +28,6 @@ def export_policy(policy: Policy, path: files.StrPath) -> None:
         lambda leaf: jax.ShapeDtypeStruct((batch, *leaf.shape), leaf.dtype), policy.initial_carry()
     )
     function, arguments = (policy.step, (carry, obs)) if carry else (policy.act, (obs,))
-    program = jax.jit(lambda *inputs: function(*inputs))
+    program = jax.jit(jax.vmap(lambda *inputs: function(*inputs)))
     exported = jax.export.export(program, platforms=("cpu", "cuda", "tpu"))(*arguments)
     files.write_whole({files.as_path(path): bytes(exported.serialize())})

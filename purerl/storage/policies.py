@@ -72,7 +72,7 @@ def describe(policy: Policy) -> dict[str, Any]:
     return {
         "kind": kind,
         **_spaces(spec.fields, spec.actions),
-        "agents": [{"name": name, **_spaces(*spaces)} for name, *spaces in spec.agents],
+        "agents": [{"name": own.name, **_spaces(own.fields, own.actions)} for own in spec.agents],
         "network": policy.network.settings(),
         "own_modules": {
             role: type(module).__name__ for role, module in policy.network.user_modules().items()

@@ -1,4 +1,4 @@
-"""Tuned configs, one file a pair: `<algorithm>/<env>.yaml`."""
+"""Tuned configs, one file each: `<algorithm>/<env>.yaml`, or `<algorithm>/<env>.<variant>.yaml`."""
 
 from pathlib import Path
 from typing import Any
@@ -8,15 +8,19 @@ from purerl.algorithms import config_class
 from purerl.configs.files import load_config
 
 
-def available() -> dict[tuple[str, str], Path]:
+def available() -> dict[tuple[str, ...], Path]:
+    """Files by `(algorithm, env)` or `(algorithm, env, variant)`."""
     paths = sorted(Path(__file__).parent.glob("*/*.yaml"))
-    return {(path.parent.name, path.stem): path for path in paths}
+    return {(path.parent.name, *path.stem.split(".")): path for path in paths}
 
 
-def preset(algorithm: str, env: str) -> Any:
-    """The tuned config for that pair."""
-    pair, paths = (config_class(algorithm).algorithm, env), available()
-    if pair not in paths:
-        pairs = ", ".join(" ".join(each) for each in paths)
-        raise ValueError(f"no preset for {pair[0]} on {fields.shown(env)}; there are: {pairs}")
-    return load_config(paths[pair])
+def preset(algorithm: str, env: str, variant: str | None = None) -> Any:
+    """The tuned config for that pair. simple_spread also has the variant "continuous"."""
+    name = (config_class(algorithm).algorithm, env, *([variant] if variant else []))
+    paths = available()
+    if name not in paths:
+        names = ", ".join(" ".join(each) for each in paths)
+        raise ValueError(
+            f"no preset for {fields.shown(' '.join(map(str, name)))}; there are: {names}"
+        )
+    return load_config(paths[name])

@@ -1,0 +1,2 @@
+algorithm: a2c
+env: CartPole-v1
