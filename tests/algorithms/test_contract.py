@@ -1,0 +1,217 @@
+"""What every algorithm promises."""
+
+import dataclasses
+import functools
+import re
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import purerl
+from purerl import fields
+from purerl.algorithms import CONFIGS
+from tests.toys import (
+    KEY,
+    Toy,
+    assert_close,
+    assert_same,
+    pieces,
+    plain,
+    quickly,
+    row,
+    small,
+    team,
+    train,
+)
+
+every_algorithm = pytest.mark.parametrize("algorithm", CONFIGS)
+SEEDS = jax.vmap(jax.random.key)(jnp.array([0, 1, 0]))
+
+
+@functools.cache
+def three_runs(algorithm):
+    config = small(algorithm)
+    return quickly(jax.vmap(purerl.make_train(config, **pieces(config))))(SEEDS)
+
+
+@every_algorithm
+def test_a_key_decides_the_run(algorithm):
+    runs = three_runs(algorithm)
+    assert_close(row(runs, 0), row(runs, 2), 1e-6)
+    for path, weights in jax.tree.leaves_with_path(runs.policy.params):
+        if "kernel" in str(path):
+            assert np.abs(weights[0] - weights[1]).max() > 1e-3
+    assert {values.shape for values in runs.metrics.values()} == {(3, 5)}
+    assert np.isfinite(runs.metrics["loss"]).all()
+
+
+@every_algorithm
+def test_a_lone_run_with_other_logging_trains_alike(algorithm):
+    result = train(small(algorithm, num_logs=3, eval_episodes=2), jax.random.PRNGKey(1))
+    assert_close(result.state, row(three_runs(algorithm).state, 1))
+    assert result.metrics["timesteps"][-1] == small(algorithm).total_timesteps
+    assert np.isfinite(result.metrics["eval_return"]).all()
+
+
+@every_algorithm
+def test_every_float_can_be_swept_and_the_program_is_portable(algorithm):
+    config = everything_on(algorithm)
+    floats = [name for name, (kind, _) in fields.field_types(type(config)).items() if kind is float]
+
+    def trial(values):
+        return purerl.make_train(dataclasses.replace(config, **values), env=wide_env(algorithm))(
+            KEY
+        ).metrics
+
+    exported = jax.export.export(jax.jit(jax.vmap(trial)), platforms=["cuda", "tpu"])(
+        {name: jnp.array([0.5, 0.9]) for name in floats}
+    )
+    assert len(exported.module_kept_var_idx) == len(floats)
+    assert not re.search("callback|lapack", exported.mlir_module())
+
+
+@functools.cache
+def wide_env(algorithm):
+    """One in which every field matters: it has images, and continuous actions where they suit."""
+    from gymnax.environments.spaces import Box
+
+    if algorithm in ("ippo", "mappo"):
+        env = team(lambda actions: (actions["a"].sum(), 0.0))
+        env.action_spaces = dict.fromkeys(env.agents, Box(-1, 1, (2,)))
+        vectors = env.get_obs
+        env.get_obs = lambda state: vectors(state) | dict.fromkeys(env.agents, jnp.ones((3, 3, 1)))
+        return env
+    actions = None if "dqn" in algorithm else Box(-1, 1, (2,))
+    return Toy(observe=lambda state: jnp.ones((3, 3, 1)), actions=actions)
+
+
+def everything_on(algorithm):
+    if "dqn" in algorithm:
+        return small(algorithm, env=None, normalize_observations=True)
+    return small(algorithm, env=None, normalize_rewards=True, num_epochs=2, num_minibatches=2)
+
+
+def another_value(config, name):
+    value, (kind, _) = getattr(config, name), fields.field_types(type(config))[name]
+    if kind is bool:
+        return not value
+    if kind is float:
+        return 0.37
+    if kind is int:
+        return 2 * (value or 1)
+    return next(option for option in (*kind.__args__, (5,)) if option not in (value, int, ...))
+
+
+# PPO's fields are all IPPO's, and MAPPO adds none.
+@pytest.mark.parametrize("algorithm", ["a2c", "ippo", "dqn", "qrdqn"])
+def test_every_field_changes_the_computation(algorithm):
+    def program(config):
+        with warnings.catch_warnings(action="ignore"):
+            algorithm = config.build(setup)
+        traced = jax.make_jaxpr(purerl.make_train(algorithm))(KEY)
+        return re.sub(r"0x[0-9a-f]+", "", str(traced)), str(traced.consts)
+
+    base = everything_on(algorithm)
+    setup = purerl.training.make_setup(base, wide_env(algorithm), None, None, None, None, None)
+    parent = {"ippo": purerl.A2CConfig, "qrdqn": purerl.DQNConfig}.get(algorithm)
+    names = fields.field_types(type(base)).keys() - {"env", "env_kwargs"}
+    names -= fields.field_types(parent).keys() if parent else set()
+    program(base)
+    before = program(base)
+    assert before == program(base)
+    changed = {
+        name: dataclasses.replace(base, **{name: another_value(base, name)}) for name in names
+    }
+    assert [name for name, config in changed.items() if program(config) == before] == []
+
+
+def test_a_loop_of_steps_equals_make_train():
+    algorithm = purerl.make_algorithm(small("dqn"))
+    state, step = quickly(algorithm.init)(KEY), quickly(algorithm.step)
+    for _ in range(10):
+        state, _ = step(state)
+    assert step._cache_size() == 1
+    assert_close((state, algorithm.policy(state)), row(three_runs("dqn")[:2], 0))
+
+
+def test_memory_does_not_grow_with_the_budget():
+    def usage(timesteps):
+        train = purerl.make_train(small("a2c", total_timesteps=timesteps))
+        memory = quickly(train).lower(KEY).compile().memory_analysis()
+        return memory.output_size_in_bytes, memory.temp_size_in_bytes
+
+    assert usage(16_000) == usage(160_000)
+
+
+@pytest.mark.parametrize("num_logs", [1, 3, 7, 1000])
+def test_an_algorithm_of_ones_own_runs_the_exact_budget(num_logs):
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Counting(purerl.Config):
+        def build(self, setup):
+            def step(count):
+                return count + 1, {"count": count + 1.0}
+
+            return purerl.Algorithm(
+                lambda key: jnp.int32(0), step, lambda count: count, self, setup.env
+            )
+
+    config = Counting(
+        env="CartPole-v1", total_timesteps=175, num_envs=4, num_steps=4, num_logs=num_logs
+    )
+    result = jax.jit(purerl.make_train(purerl.make_algorithm(config)))(KEY)
+    lengths = np.diff(result.metrics["timesteps"], prepend=0) / 16
+    assert (result.state, len(lengths)) == (10, min(num_logs, 10))
+    assert (result.metrics["count"] * lengths).sum() == pytest.approx(55)
+
+
+def test_counts_pass_two_to_the_31():
+    config = small("dqn", total_timesteps=2**33)
+    algorithm = purerl.make_algorithm(config)
+    state = row(three_runs("dqn").state, 0)
+    state = state._replace(learner=state.learner._replace(updates=jnp.int32(2**27 + 5)))
+    assert_array_equal(algorithm.policy(state).epsilon, np.float32(config.epsilon_end))
+    timesteps = purerl.driver.log_timesteps(config)
+    assert timesteps[-1] == 2**33 and (np.diff(timesteps) > 0).all()
+    assert jax.eval_shape(purerl.make_train(config), KEY).metrics["timesteps"].dtype == jnp.float32
+
+
+def test_a_mapping_is_a_config_and_stays_as_it_was():
+    mapping = {"algorithm": "QR-DQN", "env": "CartPole-v1", "total_timesteps": "5e4"}
+    before = dict(mapping)
+    assert purerl.make_algorithm(mapping).config == purerl.QRDQNConfig(
+        env="CartPole-v1", total_timesteps=50_000
+    )
+    assert mapping == before
+
+
+def test_policies_take_one_observation_or_any_batch():
+    policies = three_runs("qrdqn").policy
+    policy, obs = row(policies, 0), np.random.default_rng(0).normal(size=(2, 3, 4))
+    assert policy.quantiles(obs).shape == (2, 3, 2, 20)
+    assert_close(policy.q_values(obs), policy.quantiles(obs).mean(-1))
+    assert_same(policy.act(obs), policy.q_values(obs).argmax(-1))
+    assert policy.step(policy.initial_carry(), obs[1, 2].tolist())[1] == policy.act(obs)[1, 2]
+    with pytest.raises(ValueError, match=r"takes \(4,\)"):
+        policy.act(np.zeros(3))
+    with pytest.raises(ValueError, match="stack of policies"):
+        policies.act(obs)
+    with pytest.raises(ValueError, match="trained for"):
+        purerl.evaluate(policy, "Acrobot-v1", KEY)
+
+
+def test_evaluation_does_not_favour_short_episodes():
+    env = Toy(
+        limit=99,
+        observe=lambda _: jnp.zeros(4),
+        ends=lambda state: state.time >= 1 + 8 * state.secret,
+    )
+    policy = row(three_runs("a2c").policy, 0)
+    returns, lengths, _ = plain(purerl.evaluate(policy, env, KEY, episodes=1000, max_steps=9))
+    assert_array_equal(returns, lengths)
+    assert returns.shape == (1000,) and returns.mean() == pytest.approx(5, abs=0.4)
+    cut_short = purerl.evaluate(policy, env, KEY, episodes=1000, max_steps=8).returns
+    assert_array_equal(np.isnan(cut_short), lengths == 9)

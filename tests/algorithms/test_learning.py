@@ -1,0 +1,63 @@
+"""Default configs learn real tasks, and score the same in the original simulators."""
+
+import gymnasium
+import jax
+import numpy as np
+import pytest
+from mpe2 import simple_spread_v4
+
+import purerl
+from purerl.algorithms import CONFIGS
+from tests.toys import KEY, row
+
+
+@pytest.mark.parametrize("algorithm", ["a2c", "ppo", "dqn", "qrdqn"])
+def test_cartpole(algorithm):
+    config = CONFIGS[algorithm](env="CartPole-v1", num_logs=1, eval_episodes=50)
+    assert config.total_timesteps <= 500_000
+    run = purerl.fit(config, seeds=8, progress=False, devices=jax.devices()[:2])
+    assert run.metrics["eval_return"].mean() >= 475
+    env, totals = gymnasium.make("CartPole-v1"), np.zeros(8)
+    for seed in range(8):
+        policy, (obs, _), done = run.policy(seed), env.reset(seed=seed), False
+        while not done:
+            obs, reward, terminated, truncated, _ = env.step(int(policy.act(obs)))
+            totals[seed], done = totals[seed] + reward, terminated or truncated
+    assert totals.mean() >= 475
+
+
+def learned(config):
+    return jax.jit(purerl.make_train(config))(KEY)
+
+
+def test_simple_spread_scores_alike_in_pettingzoo():
+    result = learned(
+        purerl.IPPOConfig(
+            env="MPE_simple_spread_v3", total_timesteps=700_000, eval_episodes=500, num_logs=1
+        )
+    )
+    ours = result.metrics["eval_return"][-1]
+    assert ours > -18
+    env, total = simple_spread_v4.parallel_env(), 0.0
+    for seed in range(100):
+        obs, _ = env.reset(seed=seed)
+        while env.agents:
+            actions = {agent: int(action) for agent, action in result.policy.act(obs).items()}
+            obs, rewards, *_ = env.step(actions)
+            total += np.mean(list(rewards.values())) / 100
+    assert total == pytest.approx(ours, abs=1.5)
+
+
+def test_speaker_listener():
+    config = purerl.MAPPOConfig(env="MPE_simple_speaker_listener_v4", total_timesteps=300_000)
+    returns = learned(config).metrics["episode_return"]
+    # A listener that ignores the speaker and heads for the middle gets about -17.
+    assert returns[0] < -25 and returns[-10:].mean() > -13
+
+
+def test_smax():
+    metrics = learned(
+        purerl.IPPOConfig(env="SMAX_3m", total_timesteps=200_000, num_logs=20)
+    ).metrics
+    first, last = row(metrics, 0), row(metrics, -1)
+    assert first["win_rate"] < 0.2 and last["win_rate"] > 0.5

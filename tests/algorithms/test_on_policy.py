@@ -1,0 +1,302 @@
+import dataclasses
+
+import distrax
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from gymnax.environments.spaces import Box
+from numpy.testing import assert_allclose
+
+import purerl
+from purerl.algorithms import a2c, advantages, learner, ppo
+from purerl.algorithms.on_policy import Batch
+from purerl.envs.interface import Observation
+from purerl.experience.rollout import Transition
+from purerl.maths.distributions import Categorical
+from purerl.maths.statistics import Moments
+from purerl.networks.actor_critic import Prediction
+from purerl.training import make_setup
+from tests.toys import KEY, Toy, assert_close, assert_same, clock, on, row, small, team, train
+
+
+class Table:
+    """A network whose parameters are its outputs."""
+
+    agent_axis = False
+    spec = None
+
+    def predict(self, params, obs, carry=None, done=None):
+        return Prediction(Categorical(params["logits"]), params["value"] + obs.features, {})
+
+
+def ratio_gap(count, batch, details):
+    return {"gap": jnp.abs(details["log_prob"] - batch.log_prob).max()}
+
+
+def test_the_a2c_loss_by_hand():
+    params = {
+        "logits": jnp.log(jnp.array([[0.5, 0.5], [0.25, 0.75]])),
+        "value": jnp.array([1.0, 2]),
+    }
+    batch = Batch(
+        Observation(0), jnp.array([0, 1]), None, None, jnp.array([2.0, -1]), jnp.array([3.0, 2])
+    )
+    entropy = (np.log(2) - 0.25 * np.log(0.25) - 0.75 * np.log(0.75)) / 2
+    expected = (-2 * np.log(0.5) + np.log(0.75)) / 2 + 0.5 * 2 - 0.1 * entropy
+    for module, config in [
+        (a2c, purerl.A2CConfig(ent_coef=0.1)),
+        (ppo, purerl.IPPOConfig(ent_coef=0.1, clip_range=None)),
+    ]:
+        found = module.loss(params, batch._replace(log_prob=jnp.zeros(2)), Table(), config)[0]
+        assert found == pytest.approx(expected)
+
+
+def test_dead_rows_change_no_gradient():
+    params = {"logits": jnp.zeros((3, 2)), "value": jnp.zeros(3)}
+
+    def gradient(alive, garbage):
+        numbers = jnp.array([2.0, 4, garbage])
+        batch = Batch(
+            Observation(0, alive=jnp.array(alive)), jnp.zeros(3, int), -jnp.ones(3), *[numbers] * 3
+        )
+        return jax.grad(lambda p: ppo.loss(p, batch, Table(), purerl.IPPOConfig())[0])(params)
+
+    assert_same(gradient([True, True, False], 1000), gradient([True, True, False], -7))
+    assert_allclose(gradient([True, True, False], 1000)["value"], [-1, -2, 0])
+    assert optax.tree.norm(gradient([False] * 3, 1000)) == 0
+
+
+def estimate(output, reward, terminated, alive=None, returns=None):
+    obs = Observation(jnp.array(output)[:, None], alive=alive and jnp.array(alive[:-1])[:, None])
+    next_obs = obs._replace(alive=alive and jnp.array(alive[1:])[:, None])
+    ended = jnp.array(terminated)[:, None]
+    steps = Transition(obs, None, None, jnp.array(reward)[:, None], ended, ended, next_obs)
+    params, config = {"logits": None, "value": 0.0}, purerl.PPOConfig(gamma=0.5, gae_lambda=0.5)
+    return advantages.estimate(
+        params, returns or Moments.empty(), steps, {}, Table(), config
+    ).advantage[:, 0]
+
+
+def test_value_normalisation_is_undone():
+    returns = Moments(jnp.float32(9), jnp.float32(100), jnp.float32(100))
+    assert estimate([0.5], [110.0], [True], returns=returns) == 5
+    assert estimate([0.5], [105.0], [False], returns=returns) == 52.5
+    assert advantages.value_units(returns._replace(variance=0.0))[1] == pytest.approx(0.1)
+
+
+def test_a_dead_agent_is_credited_with_later_rewards_and_no_estimate():
+    found = estimate(
+        [1.0, 999, 999], [0.0, 4, 8], [False, False, True], [True, False, False, False]
+    )
+    assert found[0] == 0.5 * 4 + 0.25 * 8 - 1
+
+
+def test_gradients_are_clipped_by_their_global_norm():
+    config = purerl.A2CConfig(env="CartPole-v1", max_grad_norm=1)
+    parts = learner.make_parts(
+        config, make_setup(config, None, None, None, optax.sgd(1.0), None, None), Table()
+    )
+    start, batch = parts.new_learner(jnp.zeros(2)), Batch(Observation(0), *[None] * 5)
+    end, metrics = learner.descend(
+        lambda p: (p @ jnp.array([3.0, 4]), {"loss": p}), start, batch, parts
+    )
+    assert_allclose(-end.params, [0.6, 0.8], rtol=1e-6)
+    assert metrics["grad_norm"] == 5
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "options"),
+    [
+        ("a2c", {"optimizer": "rmsprop", "normalize_rewards": True}),
+        ("ppo", {"recurrent_size": 4, "recompute_advantages": True}),
+    ],
+)
+def test_a_time_limit_is_not_an_end(algorithm, options):
+    config = small(algorithm, gamma=0.9, total_timesteps=16_000, learning_rate=0.01, **options)
+    assert on(Toy(limit=5), config).policy.value([1.0]) == pytest.approx(10, abs=0.3)
+
+
+def test_a_team_bootstraps_at_a_time_limit():
+    env = team(lambda _: (1.0, 2.0))
+    env.get_obs = lambda state: dict.fromkeys(env.agents, jnp.ones(1))
+    config = small(
+        "mappo", gamma=0.9, total_timesteps=16_000, learning_rate=0.01, share_parameters=False
+    )
+    result = train(config, env=env)
+    assert_close(
+        result.policy.value({"a": [1.0], "b": [1.0]}),
+        {"b": np.array(10.0), "a": np.array(20.0)},
+        0.03,
+    )
+    assert result.metrics["episode_return"][-1] == 6 and result.metrics["episode_return/a"][-1] == 8
+
+
+def test_the_unclipped_action_is_stored_and_the_clipped_one_is_played():
+    env = Toy(actions=Box(-1, 1, (2,)), reward=lambda _, action, key: (jnp.abs(action) > 1).sum())
+
+    def largest(count, batch):
+        return {"largest": jnp.abs(batch.action).max()}
+
+    config = small("ppo", log_std_init=np.log(5), num_epochs=1, num_minibatches=1)
+    metrics = on(env, config, hooks=purerl.Hooks(largest, ratio_gap)).metrics
+    assert metrics["gap"].max() < 1e-5 and metrics["largest"].min() > 3
+    assert np.nansum(metrics["episode_return"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "options"),
+    [("ppo", {"torso_sizes": (6,)}), ("mappo", {"share_parameters": False})],
+)
+def test_replayed_sequences_give_the_stored_log_probabilities(algorithm, options):
+    class Sharp(nn.Module):
+        @nn.compact
+        def __call__(self, memory):
+            return 10 * nn.Dense(2)(memory)
+
+    config = small(algorithm, env=None, recurrent_size=5, learning_rate=0, num_steps=5, **options)
+    env = Toy(limit=3, observe=clock) if algorithm == "ppo" else team(limit=3)
+    result = train(config, env=env, network={"actor": Sharp()}, hooks={"on_update_end": ratio_gap})
+    assert result.metrics["gap"].max() < 1e-5
+    with pytest.raises(ValueError, match="recurrent"):
+        result.policy.act(env.reset(KEY)[0])
+
+
+def test_a_recurrent_critic_bootstraps_with_the_carry_from_before_the_reset():
+    def first_target(count, batch):
+        return {"target": batch.target[1].mean()}
+
+    config = small(
+        "a2c",
+        recurrent_size=5,
+        learning_rate=0,
+        normalize_values=False,
+        normalize_observations=False,
+    )
+    result = on(Toy(limit=2, observe=clock), config, hooks=purerl.Hooks(first_target))
+    policy, carry = result.policy, result.policy.initial_carry()
+    for time in (0.0, 1.0):
+        carry, _ = policy.step(carry, [time])
+    assert abs(policy.value([2.0], carry) - policy.value([2.0])) > 1e-3
+    assert_allclose(
+        result.metrics["target"], 1 + config.gamma * policy.value([2.0], carry), rtol=1e-5
+    )
+
+
+@pytest.mark.parametrize(("recurrent_size", "low", "high"), [(8, 0.99, 1), (None, 0.4, 0.6)])
+def test_a_task_that_needs_memory(recurrent_size, low, high):
+    env = Toy(
+        observe=lambda state: jnp.array([(state.time == 0) * (2.0 * state.secret - 1), state.time]),
+        reward=lambda state, action, key: (state.time == 3) & (action == state.secret),
+        ends=lambda state: state.time == 4,
+    )
+    config = small(
+        "ppo",
+        recurrent_size=recurrent_size,
+        total_timesteps=20_000,
+        num_envs=16,
+        learning_rate=0.01,
+    )
+    assert low <= purerl.evaluate(on(env, config).policy, env, KEY, 400).returns.mean() <= high
+
+
+def test_each_critic_row_holds_its_own_environments_state():
+    def mismatch(count, batch):
+        return {
+            "gap": jnp.abs(batch.obs.world[..., 0] - batch.obs.features[..., 1]).max(),
+            "spread": batch.obs.world.std(),
+        }
+
+    config = small("mappo", num_envs=3, normalize_observations=False)
+    result = train(config, hooks=purerl.Hooks(mismatch))
+    assert not result.metrics["gap"].any() and result.metrics["spread"].all()
+    obs = {"a": [0.0, 0], "b": [0.0, 0]}
+    values = [result.policy.value(obs | {"world_state": [state]})["a"] for state in (0.0, 1.0)]
+    assert values[0] != values[1]
+
+
+def test_without_sharing_one_agents_rewards_cannot_change_anothers_update():
+    def params(scale):
+        env = team(lambda actions: (actions["b"], scale * actions["a"]))
+        return purerl.make_train(small("ippo", share_parameters=False), env=env)(KEY).policy.params
+
+    both = jax.jit(jax.vmap(params))(jnp.array([1.0, -1000.0]))
+    assert_close(row(both, (0, 0)), row(both, (1, 0)), 1e-7)
+    assert optax.tree.norm(optax.tree.sub(row(both, (0, 1)), row(both, (1, 1)))) > 0.01
+
+
+def test_ippo_with_one_agent_is_ppo():
+    toy = Toy(observe=clock, reward=lambda state, action, key: action == state.secret)
+    solo = team()
+    solo.agents = ["b"]
+
+    def reset(key):
+        obs, state = toy.reset_env(key, None)
+        return {"b": obs}, state
+
+    def step_env(key, state, actions):
+        obs, state, reward, *_ = toy.step_env(key, state, actions["b"], None)
+        over = state.time >= 5
+        return {"b": obs}, state, {"b": reward}, {"b": over, "__all__": over}, {"truncated": over}
+
+    solo.reset, solo.step_env = reset, step_env
+    single = small("ppo", env=None)
+    multiple = purerl.IPPOConfig(agent_ids=False, **dataclasses.asdict(single))
+    assert_close(train(multiple, env=solo).policy.params, train(single, env=toy).policy.params)
+
+
+class Head(nn.Module):
+    width: int
+
+    @nn.compact
+    def __call__(self, obs):
+        return nn.Dense(self.width, kernel_init=nn.initializers.orthogonal())(obs)
+
+
+class Both(nn.Module):
+    @nn.compact
+    def __call__(self, obs):
+        return distrax.Normal(Head(1)(obs), 0.5), Head(1)(obs)[:, 0]
+
+
+def test_a_users_distribution_and_optimizer_learn_under_vmap():
+    env = Toy(
+        limit=1, actions=Box(0, 9, (1,)), reward=lambda _, action, key: -jnp.abs(action[0] - 2)
+    )
+    config = purerl.A2CConfig(total_timesteps=40_000, gamma=0, normalize_observations=False)
+    run = purerl.make_train(config, env=env, network=Both(), optimizer=optax.sgd(0.05))
+
+    def action(key):
+        return run(key).policy.act(jnp.ones(1))
+
+    assert np.median(jax.jit(jax.vmap(action))(jax.random.split(KEY, 16))) == pytest.approx(
+        2, abs=0.2
+    )
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "own", "message"),
+    [
+        ("a2c", {"network": {"actor": Head(3)}}, r"actor returns shape \(1, 3\).*\[batch, 2\]"),
+        ("a2c", {"network": {"critic": Head(2)}}, r"critic returns shape \(1, 2\)"),
+        ("a2c", {"network": Head(2)}, r"must return \(logits or distribution, value\)"),
+        ("a2c", {"network": {"acter": Head(2)}}, "did you mean 'actor'"),
+        ("a2c", {"network": Head}, "instance of a linen module"),
+        ("a2c", {"network": {"torso": nn.BatchNorm(False)}}, "batch_stats"),
+        ("qrdqn", {"network": Head(2)}, r"\[batch, 2, 20\]"),
+        ("a2c", {"optimizer": "sgd"}, "optax transformation"),
+        ("a2c", {"hooks": {"on_update_ends": print}}, "did you mean 'on_update_end'"),
+        ("a2c", {"hooks": purerl.Hooks(lambda n, batch: {"all": batch.action})}, "scalar"),
+        ("a2c", {"hooks": purerl.Hooks(lambda n, batch: {"loss": n})}, "rename it"),
+    ],
+)
+def test_mistakes_in_a_users_pieces_show_before_any_compile(algorithm, own, message):
+    with pytest.raises(ValueError, match=message):
+        purerl.make_train({"algorithm": algorithm, "env": "CartPole-v1"}, **own)
+
+
+def test_a_field_without_effect_is_reported():
+    with pytest.warns(UserWarning, match="learning_rate has no effect"):
+        purerl.make_train(small("a2c", learning_rate=0.5), optimizer=optax.sgd(0.1))

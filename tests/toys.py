@@ -1,0 +1,145 @@
+"""Tiny environments with known answers, and helpers that tests share."""
+
+import dataclasses
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from gymnax.environments import environment, spaces
+
+import purerl
+from purerl.algorithms import CONFIGS
+from purerl.envs import jaxmarl_registry
+
+KEY = jax.random.key(0)
+# Tiny programs compile about twice as fast like this, and run for no time either way.
+QUICK = {"xla_backend_optimization_level": 0}
+
+
+@struct.dataclass
+class ToyState:
+    time: jax.Array
+    secret: jax.Array
+
+
+class Toy(environment.Environment):
+    """Each episode draws a `secret` of 0 or 1. The arguments are functions of the state."""
+
+    def __init__(
+        self,
+        limit=5,
+        observe=lambda state: jnp.ones(1),
+        reward=lambda state, action, key: 1.0,
+        ends=lambda state: False,
+        actions=None,
+    ):
+        self.limit, self._observe, self._reward, self._ends = limit, observe, reward, ends
+        self._actions = actions or spaces.Discrete(2)
+
+    @property
+    def default_params(self):
+        return environment.EnvParams(self.limit)
+
+    def reset_env(self, key, params):
+        state = ToyState(jnp.int32(0), jax.random.bernoulli(key).astype(jnp.int32))
+        return self._observe(state), state
+
+    def step_env(self, key, state, action, params):
+        reward = self._reward(state, action, key)
+        state = state.replace(time=state.time + 1)
+        return self._observe(state), state, reward, jnp.asarray(self._ends(state)), {}
+
+    def action_space(self, params):
+        return self._actions
+
+
+def clock(state):
+    return state.time[None].astype(jnp.float32)
+
+
+def team(reward=lambda actions: (1.0, 1.0), dies_at=99, limit=4):
+    """Two agents, listed out of alphabetical order. "a" dies at `dies_at`; the secret is random."""
+
+    class Team(jaxmarl_registry.library().environments.MultiAgentEnv):
+        def __init__(self):
+            super().__init__(2)
+            self.agents = ["b", "a"]
+            self.action_spaces = dict.fromkeys(self.agents, spaces.Discrete(2))
+
+        def get_obs(self, state):
+            own = jnp.stack([state.time, state.secret]).astype(jnp.float32)
+            return {"b": own, "a": own, "world_state": state.secret[None]}
+
+        def reset(self, key):
+            state = ToyState(jnp.int32(0), jax.random.uniform(key))
+            return self.get_obs(state), state
+
+        def step_env(self, key, state, actions):
+            state = state.replace(time=state.time + 1)
+            over = state.time >= limit
+            dones = {"b": over, "a": over | (state.time >= dies_at), "__all__": over}
+            rewards = dict(zip(self.agents, reward(actions), strict=True))
+            return self.get_obs(state), state, rewards, dones, {"truncated": over}
+
+    return Team()
+
+
+def small(algorithm, **changes):
+    """A config of ten tiny iterations."""
+    values = {"env": "CartPole-v1", "num_envs": 4, "num_steps": 4, "hidden_sizes": (8,)}
+    values |= {"total_timesteps": 160, "num_logs": 5}
+    if "dqn" in algorithm:
+        values |= {
+            "buffer_size": 64,
+            "batch_size": 8,
+            "learning_starts": 16,
+            "total_timesteps": 176,
+        }
+        values |= {"target_period_updates": 3, "epsilon_decay_timesteps": 100, "n_step": 2}
+    elif algorithm != "a2c":
+        values |= {"num_epochs": 2, "num_minibatches": 2}
+    if algorithm in ("ippo", "mappo"):
+        values["env"] = None
+    return CONFIGS[algorithm](**values | changes)
+
+
+def pieces(config):
+    """The environment that a small multi-agent config leaves out."""
+    needed = config.env is None and config.algorithm in ("ippo", "mappo")
+    return {"env": team(lambda actions: (actions["b"], actions["a"]), dies_at=3)} if needed else {}
+
+
+def quickly(function):
+    return jax.jit(function, compiler_options=QUICK)
+
+
+def train(config, key=KEY, **own):
+    return quickly(purerl.make_train(config, **pieces(config) | own))(key)
+
+
+def on(env, config, **own):
+    return train(dataclasses.replace(config, env=None), env=env, **own)
+
+
+def plain(tree):
+    """NumPy arrays, with keys as their data."""
+
+    def convert(leaf):
+        is_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        return np.asarray(jax.random.key_data(leaf) if is_key else leaf)
+
+    return jax.tree.map(convert, tree)
+
+
+def assert_same(first, second):
+    chex.assert_trees_all_equal(plain(first), plain(second))
+
+
+def assert_close(first, second, tolerance=1e-4):
+    chex.assert_trees_all_close(plain(first), plain(second), rtol=tolerance, atol=tolerance)
+
+
+def row(tree, index):
+    return jax.tree.map(lambda leaf: leaf[index], tree)
