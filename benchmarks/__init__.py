@@ -1,0 +1,1 @@
+"""Commands that measure purerl's speed and scores."""

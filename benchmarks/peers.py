@@ -1,0 +1,106 @@
+"""Other libraries, set up to do the same work as a purerl config."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+import purerl
+
+
+class FiveValueStep:
+    """gymnax 1.1 behind the older API that Rejax unpacks."""
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.default_params = env.default_params
+        self.reset = env.reset
+        self.action_space = env.action_space
+        self.observation_space = env.observation_space
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "FiveValueStep":
+        return self
+
+    def step(self, *args: Any) -> tuple[Any, ...]:
+        obs, state, reward, terminated, truncated, info = self.env.step(*args)
+        return obs, state, reward, terminated | truncated, info
+
+
+def rejax_train(config: Any) -> Callable[[jax.Array], Any]:
+    import gymnax
+    import rejax
+
+    shared = {
+        "env": FiveValueStep(gymnax.make(config.env)[0]),
+        "total_timesteps": config.total_timesteps,
+        "eval_freq": config.total_timesteps,
+        "skip_initial_evaluation": True,
+        "num_envs": config.num_envs,
+        "learning_rate": config.learning_rate,
+        "max_grad_norm": config.max_grad_norm,
+        "normalize_observations": config.normalize_observations,
+    }
+    if isinstance(config, purerl.DQNConfig):
+        algorithm = rejax.DQN.create(
+            agent_kwargs={"activation": config.activation},
+            buffer_size=config.buffer_size,
+            fill_buffer=config.learning_starts,
+            batch_size=config.batch_size,
+            num_epochs=config.updates_per_iteration,
+            ddqn=config.double_q,
+            target_update_freq=config.target_period_updates * config.num_envs,
+            **shared,
+        )
+    else:
+        algorithm = rejax.PPO.create(
+            agent_kwargs={
+                "activation": config.activation,
+                "hidden_layer_sizes": config.hidden_sizes,
+            },
+            num_steps=config.num_steps,
+            num_epochs=config.num_epochs,
+            num_minibatches=config.num_minibatches,
+            **shared,
+        )
+    algorithm = algorithm.replace(eval_callback=lambda *_: ())
+    # Only the networks are returned, which spares Rejax a copy of its replay.
+    return lambda key: [
+        value.params for value in vars(algorithm.train(key)[0]).values() if hasattr(value, "params")
+    ]
+
+
+def stable_baselines_run(config: Any, threads: int) -> Callable[[], None]:
+    import torch
+    from sb3_contrib import QRDQN
+    from stable_baselines3 import A2C
+    from stable_baselines3.common.env_util import make_vec_env
+
+    torch.set_num_threads(threads)
+    env = make_vec_env(config.env, config.num_envs)
+    layers = list(config.hidden_sizes)
+
+    def run() -> None:
+        if isinstance(config, purerl.A2CConfig):
+            model = A2C(
+                "MlpPolicy",
+                env,
+                n_steps=config.num_steps,
+                use_rms_prop=False,
+                normalize_advantage=config.normalize_advantages,
+                policy_kwargs={"net_arch": layers},
+            )
+        else:
+            model = QRDQN(
+                "MlpPolicy",
+                env,
+                buffer_size=config.buffer_size,
+                learning_starts=config.learning_starts,
+                batch_size=config.batch_size,
+                train_freq=config.num_steps,
+                gradient_steps=config.updates_per_iteration,
+                max_grad_norm=config.max_grad_norm,
+                policy_kwargs={"net_arch": layers, "n_quantiles": config.num_quantiles},
+            )
+        model.learn(config.total_timesteps)
+
+    return run

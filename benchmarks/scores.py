@@ -1,0 +1,83 @@
+"""Train every preset on held-out seeds: `python -m benchmarks.scores`. Run it again to resume."""
+
+import dataclasses
+import hashlib
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import tyro
+
+import purerl
+from benchmarks import measuring
+from benchmarks.simulators import original_score
+from benchmarks.targets import TARGETS
+from purerl.configs.files import to_mapping
+
+FIRST_SEED = 1000  # Tuning uses seeds from 0.
+EPISODES = 100
+SQUARED_ERROR_ENVS = ("CartPole-v1", "Acrobot-v1", "MountainCar-v0")
+
+
+def configs() -> dict[str, Any]:
+    named = {"-".join(name): purerl.preset(*name) for name in TARGETS}
+    for env in SQUARED_ERROR_ENVS:
+        named[f"qrdqn-{env}-mse"] = dataclasses.replace(
+            named[f"qrdqn-{env}"], loss="mse", kappa=1.0
+        )
+    return named
+
+
+def main(only: tuple[str, ...] = (), runs: Path = Path("runs/scores")) -> None:
+    """Write results/scores/<name>.json for each preset that has changed since it was scored.
+
+    Args:
+        only: Score just the rows whose names contain one of these.
+        runs: Where run folders, and so checkpoints, are kept.
+    """
+    purerl.use_all_cores()
+    for name, config in configs().items():
+        path, settings = measuring.RESULTS / "scores" / f"{name}.json", to_mapping(config)
+        if only and not any(part in name for part in only):
+            continue
+        if not path.exists() or json.loads(path.read_text())["config"] != settings:
+            digest = hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:8]
+            result = {"config": settings, **score(config, runs / f"{name}-{digest}")}
+            path.write_text(json.dumps(result) + "\n")
+        print(name, np.round(json.loads(path.read_text())["scores"], 2), flush=True)
+
+
+def score(config: Any, out: Path) -> dict[str, Any]:
+    seeds = range(
+        FIRST_SEED, FIRST_SEED + (3 if "MinAtar" in config.env or "SMAX" in config.env else 8)
+    )
+    resumed, wall, cpu = out.exists(), time.perf_counter(), time.process_time()
+    run = purerl.fit(config, seeds=seeds, out=out)
+    seconds = {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
+
+    @jax.jit
+    def greedy_score(policy: purerl.Policy, key: jax.Array) -> jax.Array:
+        returns, _, wins = purerl.evaluate(
+            policy, config.env, key, EPISODES, env_kwargs=config.env_kwargs
+        )
+        return (returns if wins is None else wins).mean()
+
+    curves = run.metrics.get("win_rate", run.metrics["episode_return"])
+    return {
+        "machine": measuring.machine(),
+        "seeds": list(seeds),
+        "scores": [
+            float(greedy_score(run.policy(seed), jax.random.key(2 * seed))) for seed in seeds
+        ],
+        "original_scores": [original_score(run.policy(seed), config, EPISODES) for seed in seeds],
+        "seconds": None if resumed else seconds,
+        "timesteps": run.metrics["timesteps"][0].tolist(),
+        "curves": [[None if np.isnan(y) else round(y, 2) for y in row] for row in curves.tolist()],
+    }
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

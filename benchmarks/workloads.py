@@ -1,0 +1,136 @@
+"""What the speed benchmark runs, and the ratio that each row aims for."""
+
+import dataclasses
+import itertools
+from typing import Any, NamedTuple
+
+import purerl
+
+
+class Workload(NamedTuple):
+    """`targets` are for vmap and fit: ratios to the peer, or with no peer shares of the ceiling.
+
+    A slow peer runs `peer_timesteps` of the budget, and rates are compared.
+    """
+
+    title: str
+    config: Any
+    seeds: int
+    peer: str | None
+    targets: tuple[float, float | None]
+    peer_timesteps: int | None = None
+
+
+_PLAIN = {"normalize_observations": False, "normalize_values": False, "hidden_sizes": (64, 64)}
+_A2C = purerl.A2CConfig(
+    env="CartPole-v1",
+    total_timesteps=256_000,
+    num_envs=16,
+    num_steps=8,
+    optimizer="adam",
+    activation="tanh",
+    normalize_advantages=True,
+    **_PLAIN,
+)
+_PPO = {"num_steps": 128, "num_epochs": 4, "num_minibatches": 4, **_PLAIN}
+_REPLAY = {
+    "env": "CartPole-v1",
+    "num_envs": 10,
+    "num_steps": 1,
+    "updates_per_iteration": 1,
+    "batch_size": 256,
+    "buffer_size": 200_000,
+    "learning_starts": 100,
+    "activation": "relu",
+    "n_step": 1,
+    "double_q": False,
+    "dueling": False,
+    "layer_norm": False,
+    "normalize_observations": False,
+}
+_QUANTILES = purerl.QRDQNConfig(
+    total_timesteps=50_000, hidden_sizes=(128, 128), num_quantiles=20, **_REPLAY
+)
+
+WORKLOADS = {
+    "a2c": Workload("A2C, CartPole, 16 seeds", _A2C, 16, "Rejax", (1.3, 1.8)),
+    "ppo": Workload(
+        "PPO, CartPole, 16 seeds",
+        purerl.PPOConfig(
+            env="CartPole-v1", total_timesteps=102_400, num_envs=4, activation="tanh", **_PPO
+        ),
+        16,
+        "Rejax",
+        (1.4, 2.0),
+    ),
+    "dqn": Workload(
+        "DQN, CartPole, 4 seeds",
+        purerl.DQNConfig(total_timesteps=60_000, hidden_sizes=(64, 64), **_REPLAY),
+        4,
+        "Rejax",
+        (10, 14),
+        10_000,
+    ),
+    "qrdqn": Workload(
+        "QR-DQN, 20 quantiles, 1 seed", _QUANTILES, 1, "sb3-contrib", (5, None), 6_000
+    ),
+    "qrdqn200": Workload(
+        "QR-DQN, 200 quantiles, 1 seed",
+        dataclasses.replace(_QUANTILES, total_timesteps=10_000, num_quantiles=200),
+        1,
+        "sb3-contrib",
+        (50, None),
+        300,
+    ),
+    "a2c1": Workload(
+        "A2C, CartPole, 1 seed",
+        dataclasses.replace(_A2C, total_timesteps=1_280_000),
+        1,
+        "Stable-Baselines3",
+        (30, None),
+        64_000,
+    ),
+    "ippo": Workload(
+        "IPPO, simple_spread, 4 seeds",
+        purerl.IPPOConfig(
+            env="MPE_simple_spread_v3",
+            total_timesteps=102_400,
+            num_envs=16,
+            activation="tanh",
+            **_PPO,
+        ),
+        4,
+        None,
+        (0.35, 0.45),
+    ),
+    "minatar": Workload(
+        "PPO, Breakout-MinAtar, 1 seed",
+        purerl.PPOConfig(
+            env="Breakout-MinAtar",
+            total_timesteps=40_960,
+            num_envs=16,
+            activation="relu",
+            conv_channels=(16,),
+            torso_sizes=(128,),
+            **_PPO | {"hidden_sizes": ()},
+        ),
+        1,
+        "linen.Conv",
+        (3, None),
+        10_240,
+    ),
+}
+
+
+def flops_per_timestep(config: Any) -> float | None:
+    """Useful work of an actor-critic MLP: `2 * multiply-adds * (3 * epochs + 1)` a sample."""
+    if not hasattr(config, "num_epochs") or config.torso_sizes:
+        return None
+    spec = purerl.make_algorithm(config).env.spec
+    inputs = spec.fields[0].shape[0] + len(spec.agents)
+    multiply_adds = sum(
+        rows * columns
+        for outputs in (spec.actions.width, 1)
+        for rows, columns in itertools.pairwise((inputs, *config.hidden_sizes, outputs))
+    )
+    return 2 * multiply_adds * (3 * config.num_epochs + 1) * max(len(spec.agents), 1)
