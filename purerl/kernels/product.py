@@ -1,7 +1,10 @@
 """`inputs @ kernel`, with a gradient that avoids the transposed product that is slow on a CPU."""
 
 import jax
+import jax.numpy as jnp
 from jax import Array
+
+_NARROW = 8
 
 
 @jax.custom_vjp
@@ -22,10 +25,13 @@ def _backward(saved: tuple[Array, Array], upstream: Array) -> tuple[Array, Array
 
 
 def _transposing_first(left: Array, right: Array) -> Array:
-    """`left.T @ right`, by copying the narrower of the two. The barrier keeps the copy."""
-    if right.shape[1] < left.shape[1]:
-        return jax.lax.optimization_barrier(_transposing_first(right, left).T)
-    return jax.lax.optimization_barrier(left.T) @ right
+    """`left.T @ right`, with the transpose as a copy, which the barrier keeps."""
+    if right.shape[1] == 1:
+        return left.T @ right
+    if right.shape[1] > _NARROW:
+        return jax.lax.optimization_barrier(left.T) @ right
+    # An output layer is cheaper to copy. XLA would undo this if it saw a transposed result.
+    return jnp.stack(list(jax.lax.optimization_barrier(right.T) @ left), 1)
 
 
 product.defvjp(_forward, _backward)

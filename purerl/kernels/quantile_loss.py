@@ -18,17 +18,18 @@ def quantile_huber(quantiles: Array, targets: Array, kappa: float) -> Array:
 
 
 def _accumulated(quantiles: Array, targets: Array, kappa: float) -> Array:
+    # The batch goes last, where it vectorises.
+    quantiles, targets = jnp.moveaxis(quantiles, -1, 0), jnp.moveaxis(targets, -1, 0)
     fixed = jax.lax.stop_gradient(quantiles)
-    levels = losses.quantile_levels(quantiles.shape[-1])
+    levels = losses.quantile_levels(len(fixed)).reshape(-1, *[1] * (fixed.ndim - 1))
 
     def add(sums: tuple[Array, Array], target: Array) -> tuple[tuple[Array, Array], None]:
-        error = target[..., None] - fixed
+        error = target - fixed
         clipped = jnp.clip(error, -kappa, kappa)
         pull = jnp.where(error < 0, 1 - levels, levels) * clipped
         return (sums[0] + pull * (error - 0.5 * clipped), sums[1] - pull), None
 
     zeros = jnp.zeros_like(fixed)
-    by_target = jnp.moveaxis(targets, -1, 0)
-    (loss, gradient), _ = jax.lax.scan(add, (zeros, zeros), by_target, unroll=_TARGETS_PER_PASS)
+    (loss, gradient), _ = jax.lax.scan(add, (zeros, zeros), targets, unroll=_TARGETS_PER_PASS)
     # The second term is zero in value, and hands autodiff the gradient.
-    return (loss + gradient * (quantiles - fixed)).sum(-1) / len(by_target)
+    return (loss + gradient * (quantiles - fixed)).sum(0) / len(targets)

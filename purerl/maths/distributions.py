@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 # Finite, so that 0 * logit stays 0 and a row with nothing legal stays a number.
-_ILLEGAL_LOGIT = -1e30
+ILLEGAL_LOGIT = -1e30
 
 
 class Distribution(Protocol):
@@ -20,7 +20,7 @@ class Distribution(Protocol):
 
 
 def only_legal(scores: Array, legal: Array | None) -> Array:
-    return scores if legal is None else jnp.where(legal, scores, _ILLEGAL_LOGIT)
+    return scores if legal is None else jnp.where(legal, scores, ILLEGAL_LOGIT)
 
 
 def best(scores: Array, legal: Array | None = None) -> Array:
@@ -51,11 +51,10 @@ class Categorical(NamedTuple):
 
     def entropy(self) -> Array:
         log_probs = self._log_probs()
-        finite = log_probs if self.legal is None else jnp.where(self.legal, log_probs, 0)
-        return -(jnp.exp(log_probs) * finite).sum(-1)
+        return -(jnp.exp(log_probs) * log_probs).sum(-1)
 
     def _log_probs(self) -> Array:
-        return jax.nn.log_softmax(only_legal(jnp.maximum(self.logits, _ILLEGAL_LOGIT), self.legal))
+        return jax.nn.log_softmax(only_legal(jnp.maximum(self.logits, ILLEGAL_LOGIT), self.legal))
 
 
 class MultiCategorical(NamedTuple):

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from purerl.envs.interface import Observation
+from purerl.kernels.categorical import categorical
 from purerl.maths.distributions import (
-    Categorical,
     Distribution,
     Foreign,
     Gaussian,
@@ -153,4 +153,4 @@ class ActorCritic(Network, kw_only=True):
             return Gaussian(_SQUASH[self.mean_activation](choice), log_std, legal)
         if actions.shape:
             return MultiCategorical(choice, legal, actions.choices)
-        return Categorical(choice, legal)
+        return categorical(choice, legal)

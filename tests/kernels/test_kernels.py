@@ -8,11 +8,13 @@ import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 
 from purerl.kernels import keys, quantile_loss
+from purerl.kernels.categorical import categorical
 from purerl.kernels.convolution import convolve
 from purerl.kernels.next_values import next_values
 from purerl.kernels.permutation import permutations
 from purerl.kernels.product import product
 from purerl.maths import losses
+from purerl.maths.distributions import Categorical
 from purerl.networks.initializers import orthogonal
 from purerl.networks.layers import Memory
 from tests.toys import KEY, assert_close, assert_same
@@ -54,10 +56,21 @@ def test_the_fast_convolution_agrees_with_linen():
     assert_close(value_and_gradients(convolve, *inputs), value_and_gradients(theirs, *inputs))
 
 
-@pytest.mark.parametrize("shape", [(3, 8), (8, 8), (8, 2)])
+@pytest.mark.parametrize("shape", [(3, 16), (8, 1), (8, 2)])
 def test_the_fast_product_agrees_with_matmul(shape):
     inputs = normal(64, shape[0]), normal(*shape)
     assert_close(value_and_gradients(product, *inputs), value_and_gradients(jnp.matmul, *inputs))
+
+
+@pytest.mark.parametrize("legal", [None, normal(6, 5).at[:, 1].set(1) > 0])
+def test_the_fast_categorical_agrees_with_the_formula(legal):
+    def terms(kind):
+        return lambda x: kind(x, legal).log_prob(jnp.ones(6, int)) + 2 * kind(x, legal).entropy()
+
+    logits = normal(5, 6).T.at[0, 0].set(-jnp.inf)
+    fast = value_and_gradients(terms(categorical), logits)
+    assert np.isfinite(fast[1]).all()
+    assert_close(fast, value_and_gradients(terms(Categorical), logits))
 
 
 def test_fused_keys_give_the_bits_of_ordinary_ones():
