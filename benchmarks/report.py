@@ -197,7 +197,8 @@ def learning_curves(scores: Mapping[str, Any]) -> Figure:
         for colour, (algorithm, label) in enumerate(NAMES.items()):
             if (result := scores.get("-".join((algorithm, *task)))) is None:
                 continue
-            by_log = statistics.smooth(np.array(result["curves"], float), 0.5).T
+            curves = np.array(result["curves"], float)
+            by_log = statistics.smooth(statistics.hold(curves, ~np.isnan(curves)), 0.5).T
             low, high = np.array([statistics.interval(row, statistics.mean) for row in by_log]).T
             ax.plot(result["timesteps"], statistics.mean(by_log), f"C{colour}", label=label)
             ax.fill_between(

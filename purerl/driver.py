@@ -17,8 +17,16 @@ class Tally(NamedTuple):
     """The sums of the log that is being gathered, in the order of the driver's `names`."""
 
     sums: Array
+    rounding: Array
     iterations: Array
     episodes: Array
+
+    def add(self, values: Array, episodes: Array) -> "Tally":
+        # Kahan's sum: a plain float32 one drifts over the million iterations that a log may hold.
+        values -= self.rounding
+        sums = self.sums + values
+        rounding = jnp.where(jnp.isfinite(sums), (sums - self.sums) - values, 0)
+        return Tally(sums, rounding, self.iterations + 1, self.episodes + episodes)
 
 
 def log_ends(config: Config) -> np.ndarray:
@@ -57,7 +65,8 @@ class Driver:
 
     def empty_tally(self) -> Tally:
         zero = jnp.zeros((), jnp.int32)
-        return Tally(jnp.zeros(len(self.names), jnp.float32), zero, zero)
+        zeros = jnp.zeros(len(self.names), jnp.float32)
+        return Tally(zeros, zeros, zero, zero)
 
     def advance(self, state: Any, tally: Tally, iterations: Array) -> tuple[Any, Tally]:
         def iterate(_: Array, now: tuple[Any, Tally]) -> tuple[Any, Tally]:
@@ -65,8 +74,7 @@ class Driver:
             episodes = jnp.asarray(metrics.get("episodes", 0), jnp.int32)
             values = jnp.array([metrics[name] for name in self.names], jnp.float32)
             weighted = jnp.where(episodes > 0, values * episodes, 0)
-            added = Tally(jnp.where(self._per_episode, weighted, values), jnp.int32(1), episodes)
-            return state, jax.tree.map(jnp.add, now[1], added)
+            return state, now[1].add(jnp.where(self._per_episode, weighted, values), episodes)
 
         return jax.lax.fori_loop(0, iterations, iterate, (state, tally))
 

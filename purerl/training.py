@@ -19,7 +19,11 @@ from purerl.maths.replicas import Replicas
 
 
 class TrainResult(NamedTuple):
-    """`state` carries on with `make_algorithm(config).step`. Each metric is `[num_logs]`."""
+    """Each metric is `[num_logs]`.
+
+    `state` carries on under `make_algorithm(config).step`. The learning rate falls over the budget,
+    so give that config a larger `total_timesteps`.
+    """
 
     state: Any
     policy: Any

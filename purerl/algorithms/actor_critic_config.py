@@ -136,6 +136,8 @@ def _flag_unused(config: ActorCriticConfig, network: ActorCritic) -> None:
     if "whole" in own or own >= {"actor", "critic"}:
         layers = () if config.torso_sizes else ("activation", "layer_norm")
         flag_unused(config, ("hidden_sizes", *layers), "on the network that was passed")
+    elif "actor" in own and config.critic_hidden_sizes is not None:
+        flag_unused(config, ("hidden_sizes",), "on the actor that was passed")
     if not config.normalize_rewards:
         flag_unused(config, ("reward_clip",), "without normalize_rewards")
     if config.num_epochs == 1:

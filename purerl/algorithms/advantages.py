@@ -52,8 +52,9 @@ def estimate(
         # The critic never learns what a dead agent sees. What such an agent still earns, it is
         # credited in full, with no estimate mixed in.
         value = jnp.where(steps.obs.alive, value, 0)
-        next_value = jnp.where(steps.next_obs.alive, next_value, 0)
-        gae_lambda = jnp.where(steps.next_obs.alive, gae_lambda, 1)
+        lives_on = steps.next_obs.alive & (steps.obs.alive | ~steps.truncated)
+        next_value = jnp.where(lives_on, next_value, 0)
+        gae_lambda = jnp.where(lives_on, gae_lambda, 1)
     advantage = generalized_advantages(
         steps.reward, value, next_value, steps.terminated, steps.truncated, config.gamma, gae_lambda
     )

@@ -105,7 +105,5 @@ def flag_unused(config: Config, names: tuple[str, ...], reason: str) -> None:
     """Speak up if any of these fields was changed, since it will have no effect."""
     for name in names:
         value = getattr(config, name)
-        if fields.is_traced(value):
-            raise ValueError(f"{name} is swept, but has no effect {reason}")
-        if value != config.__dataclass_fields__[name].default:
+        if fields.is_traced(value) or value != config.__dataclass_fields__[name].default:
             warnings.warn(f"{name} has no effect {reason}", stacklevel=2)

@@ -53,6 +53,8 @@ def make_parts(config: Config, setup: Setup, network: Any) -> Parts:
         flag_unused(config, replaced, "when an optimizer is passed")
     if config.max_grad_norm is not None:
         optimizer = optax.chain(optax.clip_by_global_norm(config.max_grad_norm), optimizer)
+    if not network.convolves():
+        flag_unused(config, ("conv_channels",), "unless purerl's encoder reads an image")
     if not config.normalize_observations:
         flag_unused(config, ("observation_clip",), "without normalize_observations")
     return Parts(config, network, optimizer, schedule, setup.hooks, setup.replicas)
@@ -64,7 +66,7 @@ def descend(
     """Step down `loss(params)`, which returns its mean over living samples, and details."""
     start, end = parts.hooks
     added = dict(start(learner.updates, batch) or {}) if start else {}
-    gradient, details = jax.grad(loss, has_aux=True)(learner.params)
+    (mean, details), gradient = jax.value_and_grad(loss, has_aux=True)(learner.params)
     added |= dict(end(learner.updates, batch, details) or {}) if end else {}
 
     alive = batch.obs.alive
@@ -79,7 +81,9 @@ def descend(
         anyone = parts.replicas.sum(count) > 0
         stepped = jax.tree.map(lambda new, old: jnp.where(anyone, new, old), stepped, learner)
 
-    metrics = _means(details, alive, parts) | {"grad_norm": optax.tree.norm(gradient)}
+    metrics = _means({"loss": mean, **details}, alive, parts) | {
+        "grad_norm": optax.tree.norm(gradient)
+    }
     if parts.schedule is not None:
         metrics["learning_rate"] = jnp.asarray(parts.schedule(learner.updates), jnp.float32)
     metrics |= parts.replicas.average(_hook_metrics(added, metrics), count)
@@ -101,7 +105,10 @@ def _optimizer(config: Config, schedule: optax.Schedule) -> optax.GradientTransf
 
 def _means(details: Metrics, alive: Array | None, parts: Parts) -> Metrics:
     names = [name for name in _REPORTED if name in details]
-    terms = jnp.stack([details[name].astype(jnp.float32) for name in names])
+    shape = jnp.broadcast_shapes(
+        *(jnp.shape(details[name]) for name in names), getattr(alive, "shape", ())
+    )
+    terms = jnp.array([jnp.broadcast_to(details[name], shape) for name in names], jnp.float32)
     kept = jnp.ones(terms.shape[1:], bool) if alive is None else alive
     agents = parts.network.spec.agents if parts.network.agent_axis else ()
     columns = max(len(agents), 1)

@@ -230,7 +230,9 @@ def _agent_by_agent(learn_from: Callable[..., Any], parts: Parts) -> Callable[..
             if name != "learning_rate"
             for index, agent in enumerate(parts.network.spec.agents)
         }
-        return learner, statistics, jax.tree.map(jnp.mean, metrics) | by_agent
+        living = parts.replicas.sum(experience[2].obs.alive.sum((0, 1)))
+        team = jax.tree.map(lambda values: values @ living / jnp.maximum(living.sum(), 1), metrics)
+        return learner, statistics, team | by_agent
 
     return each
 

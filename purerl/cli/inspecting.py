@@ -143,17 +143,18 @@ def list_names(arguments: list[str]) -> None:
 def _open(options: _Playing) -> tuple[dict[str, Any], str, dict[str, Any]]:
     """The policies by name, and the environment to play in."""
     path = files.as_path(options.folder)
-    config: Any = None
     if (path / folder.MANIFEST).exists():
         run = folder.load_run(path)
-        config = run.config
         policies = {label(each): run.policy(**each) for each in folder.read_plan(path)[0].runs()}
     else:
         policies = {path.name: load_policy(path)}
-        if (path.parent.parent / folder.MANIFEST).exists():
-            config = folder.read_plan(path.parent.parent)[0].config
+        path = path.parent.parent
+    config: Any = None
+    if (path / folder.MANIFEST).exists():
+        plan, manifest = folder.read_plan(path)
+        config = None if manifest["own_pieces"].keys() & {"env", "env_params"} else plan.config
     env = options.env or (config and config.env)
     if not env:
-        raise ValueError(f"{options.folder} does not name an environment; pass --env NAME")
+        raise ValueError(f"{options.folder} does not record its whole environment; pass --env NAME")
     own_kwargs = config.env_kwargs if config and config.env == env else {}
     return policies, env, own_kwargs | keywords(options.env_kwargs)

@@ -108,7 +108,7 @@ def _actor_critic(source: Dialect, algorithm: str) -> dict[str, Any]:
         }
         actor, critic, continuous = torso + actor, torso + critic, source.flag("continuous_action")
     if continuous:
-        # XuanCe's log-std starts at -1, and ours is measured in half-widths of the bounds.
+        # XuanCe's log-std starts at -1 where the squashed mean lies: [0, 1] in MPE, else [-1, 1].
         half_width = 0.5 if source.get("env_name") == "mpe" else 1.0
         values["log_std_init"] = -1 - math.log(half_width)
         values["mean_activation"] = source.get("activation_action", None)

@@ -41,7 +41,13 @@ def names() -> list[str]:
 def make(name: str, kwargs: Mapping[str, Any], params: Any) -> Env:
     """Each of `kwargs` goes to the constructor or to the parameters, whichever has that name."""
     source, defaults = gymnax.make(name)
-    arguments = {key: value for key, value in kwargs.items() if key in _arguments(source)}
+    if params is not None and not dataclasses.is_dataclass(params):
+        raise ValueError(f"env_params must be {name}'s EnvParams; for a dict, use env_kwargs")
+    arguments = {
+        key: _like_default(f"env_kwargs.{key}", kwargs[key], default)
+        for key, default in _arguments(source).items()
+        if key in kwargs
+    }
     if arguments:
         source, defaults = gymnax.make(name, **arguments)
     known = [*_arguments(source), *(field.name for field in dataclasses.fields(defaults))]
@@ -50,7 +56,7 @@ def make(name: str, kwargs: Mapping[str, Any], params: Any) -> Env:
         if key not in known:
             raise ValueError(fields.unknown(f"env_kwargs key of {name}", key, known))
         changes[key] = _like_default(f"env_kwargs.{key}", value, getattr(defaults, key))
-    return adapt(source, (defaults if params is None else params).replace(**changes))
+    return adapt(source, dataclasses.replace(defaults if params is None else params, **changes))
 
 
 def adapt(source: Any, params: Any) -> Env:
@@ -114,18 +120,19 @@ def _check_mask(name: str, spec: Spec) -> None:
             )
 
 
-def _arguments(source: Any) -> list[str]:
+def _arguments(source: Any) -> dict[str, Any]:
     parameters = inspect.signature(type(source)).parameters.values()
-    return [each.name for each in parameters if each.kind is not each.VAR_KEYWORD]
+    return {each.name: each.default for each in parameters if each.kind is not each.VAR_KEYWORD}
 
 
 def _like_default(name: str, value: Any, default: Any) -> Any:
-    if fields.is_traced(value) or isinstance(default, bool):
+    if fields.is_traced(value):
         return value
-    if isinstance(default, int) and not isinstance(value, float):
-        return fields.whole_number(name, value)
+    if isinstance(default, bool):
+        return fields.boolean(name, value)
     if isinstance(default, int | float):
-        return fields.real_number(name, value)
+        number = fields.real_number(name, value)
+        return int(number) if isinstance(default, int) and number.is_integer() else number
     return jnp.asarray(value) if isinstance(value, list) else value
 
 

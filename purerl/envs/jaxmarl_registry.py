@@ -11,6 +11,12 @@ from typing import Any
 from purerl import fields
 
 _SMAX_PREFIX = "SMAX_"
+_SET_BY_MAP = {
+    "num_allies",
+    "num_enemies",
+    "smacv2_position_generation",
+    "smacv2_unit_type_generation",
+}
 _MPE_STEPS = 25
 # SimpleMPE reads these out of **kwargs, and silently drops any other.
 _MPE_OPTIONS = ("damping", "contact_force", "contact_margin")
@@ -51,21 +57,26 @@ def make(name: str, kwargs: Mapping[str, Any]) -> Any:
     if name == "overcooked" and isinstance(kwargs.get("layout"), str):
         layouts = library().environments.overcooked.overcooked_layouts
         kwargs["layout"] = _look_up("Overcooked layout", kwargs["layout"], layouts)
+    for key in _SET_BY_MAP & kwargs.keys() if "scenario" in kwargs else ():
+        raise ValueError(f"env_kwargs.{key} is set by the map; drop it, or use HeuristicEnemySMAX")
+    steps = None
+    if name.startswith("MPE_"):
+        steps = kwargs.pop("max_steps", _MPE_STEPS)
+        steps = fields.whole_number("env_kwargs.max_steps", steps, at_least=1)
+        if "action_type" in kwargs:
+            kinds = {"Discrete": "Discrete", "Continuous": "Continuous"}
+            kind = str(kwargs["action_type"]).capitalize()
+            kwargs["action_type"] = _look_up("env_kwargs.action_type", kind, kinds)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "OvercookedV2 is now released")
         _check_arguments(name, library().make(name), kwargs)
-        if name.startswith("MPE_"):
-            # MPE tests its limit before it counts the step, so it runs one step over.
-            steps = kwargs.get("max_steps", _MPE_STEPS)
-            kwargs["max_steps"] = fields.whole_number("env_kwargs.max_steps", steps, at_least=1) - 1
-            if "action_type" in kwargs:
-                kinds = {"Discrete": "Discrete", "Continuous": "Continuous"}
-                kind = str(kwargs["action_type"]).capitalize()
-                kwargs["action_type"] = _look_up("env_kwargs.action_type", kind, kinds)
         try:
-            return library().make(name, **kwargs)
+            env = library().make(name, **kwargs)
         except (AssertionError, TypeError, KeyError) as error:
             raise ValueError(f"env_kwargs do not suit {name}: {error}") from error
+    if steps is not None:
+        env.max_steps = steps - 1  # MPE tests its limit before it counts the step.
+    return env
 
 
 def _maps() -> Mapping[str, Any]:

@@ -59,7 +59,7 @@ class Spec:
         return (len(self.agents),) if self.agents else ()
 
     def __str__(self) -> str:
-        shapes = ", ".join(f"{field.path} {field.shape}".strip() for field in self.fields)
+        shapes = show_shapes(self.fields)
         agents = f"{len(self.agents)} agents, " if self.agents else ""
         return f"{agents}observations {shapes} and {self.actions.width} {self.actions.kind} actions"
 
@@ -76,6 +76,10 @@ def describe(observation: Any) -> tuple[Field, ...]:
         Field(jax.tree_util.keystr(path, simple=True, separator="/"), tuple(leaf.shape))
         for path, leaf in jax.tree.leaves_with_path(observation)
     )
+
+
+def show_shapes(fields: tuple[Field, ...]) -> str:
+    return ", ".join(f"{field.path} {field.shape}".strip() for field in fields)
 
 
 def read_actions(space: Any) -> tuple[Actions, Bounds | None]:

@@ -74,7 +74,7 @@ def check_memory(bytes_per_device: int, mesh: Mesh, what: str) -> None:
     if device.platform == "cpu":
         needed, limit = bytes_per_device * len(mesh.local_devices), psutil.virtual_memory().total
     else:
-        needed, limit = bytes_per_device, device.memory_stats()["bytes_limit"]
+        needed, limit = bytes_per_device, (device.memory_stats() or {}).get("bytes_limit", np.inf)
     if needed > limit:
         raise MemoryError(
             f"{what} needs about {needed / 2**30:,.1f} GiB of memory, and there are "

@@ -1,5 +1,6 @@
 """Short descriptions of a user's own pieces, to tell one run from another. Code is not stored."""
 
+import hashlib
 import re
 from typing import Any
 
@@ -10,6 +11,7 @@ import optax
 
 from purerl.algorithms.config import Config
 from purerl.algorithms.interface import Setup
+from purerl.maths.replicas import Replicas
 
 
 def own_pieces(config: Config, setup: Setup, env: Any, env_params: Any) -> dict[str, str]:
@@ -28,15 +30,22 @@ def _environment(env: Any) -> str:
     if isinstance(env, str):
         return env
     settings = [
-        _environment(value) if hasattr(value, "reset") else f"{name}={value!r}"
+        _environment(value) if hasattr(value, "reset") else f"{name}={_values(value)}"
         for name, value in sorted(vars(env).items())
-        if hasattr(value, "reset") or isinstance(value, int | float | str)
     ]
     return f"{type(env).__name__}({', '.join(settings)})"
 
 
 def _values(tree: Any) -> str:
-    return " ".join(str(np.asarray(leaf, np.float32)) for leaf in jax.tree.leaves(tree))
+    """The data in a pytree. Functions and other objects are left out."""
+
+    def show(leaf: Any) -> str:
+        if isinstance(leaf, jax.Array | np.ndarray | np.generic):
+            text = str(np.asarray(leaf).tolist())
+            return text if len(text) < 40 else hashlib.sha256(text.encode()).hexdigest()[:12]
+        return repr(leaf) if isinstance(leaf, int | float | str) else "..."
+
+    return " ".join(map(show, jax.tree.leaves(tree)))
 
 
 def _without_addresses(value: Any) -> str:
@@ -45,14 +54,14 @@ def _without_addresses(value: Any) -> str:
 
 def _response(config: Config, setup: Setup) -> str:
     """Optimisers have no readable settings, so this records how one answers fixed gradients."""
-    algorithm = config.build(setup._replace(replicas=type(setup.replicas)()))
+    algorithm = config.build(setup._replace(replicas=Replicas()))
     shapes = jax.eval_shape(lambda: algorithm.policy(algorithm.init(jax.random.key(0))))
 
-    @jax.jit
-    def second_step() -> jax.Array:
+    def step_length(count: jax.Array) -> jax.Array:
         ones = jax.tree.map(lambda leaf: jnp.ones(leaf.shape), getattr(shapes, "params", {}))
         state = setup.optimizer.update(ones, setup.optimizer.init(ones), ones)[1]
-        change = setup.optimizer.update(optax.tree.scale(0.3, ones), state, ones)[0]
-        return optax.tree.norm(change)
+        state = jax.tree.map(lambda leaf: leaf + count if leaf.dtype == jnp.int32 else leaf, state)
+        return optax.tree.norm(setup.optimizer.update(optax.tree.scale(0.3, ones), state, ones)[0])
 
-    return f"second step of length {float(second_step()):.3g}"
+    early, late = jax.jit(jax.vmap(step_length))(jnp.array([0, config.num_updates // 2]))
+    return f"steps of {early:.3g} at first and {late:.3g} half way"

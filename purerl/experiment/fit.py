@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from purerl import fields
 from purerl.algorithms.config import MAX_COUNT, Config
@@ -20,7 +21,7 @@ from purerl.experiment.run import Run
 from purerl.storage import files
 from purerl.training import make_setup
 
-Callback = Callable[[Run], bool | None]
+Callback = Callable[[Run], Any]
 
 _CHUNK_SECONDS = 1.0
 
@@ -145,7 +146,7 @@ class _Loop:
 
         run = Run(self.history, policies, self.path)
         try:
-            return any([bool(callback(run)) for callback in callbacks])
+            return any([_means_stop(callback(run)) for callback in callbacks])
         except Exception:
             if jax.process_count() == 1:  # Several processes can only save all together.
                 self._save()
@@ -166,6 +167,15 @@ class _Loop:
                 folder.write_report(self.path, run, self.history.plan, stack)
         device_tools.largest(0)  # The others wait for the writer.
         return run
+
+
+def _means_stop(answer: Any) -> bool:
+    """Only a boolean does, since a lambda may return whatever its last call happened to."""
+    boolean = (
+        isinstance(answer, bool | np.bool_ | np.ndarray | jax.Array)
+        and np.result_type(answer) == np.bool_
+    )
+    return boolean and bool(answer)
 
 
 def _without_checkpoints(path: Path, network: Any) -> Run:

@@ -1,7 +1,6 @@
 """Callbacks that send each log to TensorBoard or to Weights & Biases."""
 
 import importlib
-import itertools
 import time
 from typing import Any
 
@@ -43,8 +42,8 @@ class TensorBoardLogger:
         from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
         start = self._events.SessionLog(status=self._events.SessionLog.START)
-        for point, seed in itertools.product(_points(run), run.seeds):
-            writer = EventFileWriter(str(self._path / label(point | {"seed": seed})), flush_secs=10)
+        for values in run._plan.runs():
+            writer = EventFileWriter(str(self._path / label(values)), flush_secs=10)
             # This hides whatever a killed run had logged past its last checkpoint.
             writer.add_event(self._events.Event(step=run.timesteps, session_log=start))
             self._writers.append(writer)
@@ -66,7 +65,7 @@ class WandbLogger:
         row = {
             f"{name} {label(point)}".strip(): float(value)
             for name, values in _latest(run).items()
-            for point, value in zip(_points(run), statistics.mean(values), strict=True)
+            for point, value in zip(run._plan.points(), statistics.mean(values), strict=True)
             if not np.isnan(value)
         }
         self._wandb_run.log(row, step=run.timesteps)
@@ -79,11 +78,7 @@ class WandbLogger:
 
 def _latest(run: Run) -> dict[str, np.ndarray]:
     """The newest log, as `[sweep points, seeds]`."""
-    return {name: run.curves(name)[1][..., -1] for name in run.metrics if name != "timesteps"}
-
-
-def _points(run: Run) -> list[dict[str, Any]]:
-    return run._plan.points()
+    return {name: run._curves(name)[1][..., -1] for name in run.metrics if name != "timesteps"}
 
 
 def _import_extra(module: str, extra: str) -> Any:

@@ -1,6 +1,5 @@
 """Learning curves and return distributions. Labels are drawn as text, never as mathtext."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -37,16 +36,15 @@ def plot(
         ]
     if not named:
         raise ValueError("runs is empty; pass at least one Run")
-    if metric is None and len({run.curves()[0] for _, run in named}) > 1:
+    if metric is None and len({run._curves()[0] for _, run in named}) > 1:
         metric = "episode_return"
     curves = []
     for name, run in named:
-        metric, by_point = run.curves(metric)
-        timesteps = run.curves("timesteps")[1][0, 0]
-        for values, by_seed in zip(itertools.product(*run.sweep.values()), by_point, strict=True):
-            point = label(dict(zip(run.sweep, values, strict=True)))
+        metric, by_point = run._scores(metric)
+        timesteps = run._curves("timesteps")[1][0, 0]
+        for point, by_seed in zip(run._plan.points(), by_point, strict=True):
             by_log = statistics.smooth(by_seed, smoothing).T
-            curves.append((f"{name} {point}".strip(), timesteps, by_log))
+            curves.append((f"{name} {label(point)}".strip(), timesteps, by_log))
 
     ax = ax or _new_axes()
     lines = []

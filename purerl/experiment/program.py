@@ -21,6 +21,7 @@ from purerl.experiment.plan import Plan
 Carry = tuple[Any, Tally]
 
 _SPLIT = jax.P((RUNS, REPLICAS))
+_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 
 
 class Program:
@@ -101,7 +102,12 @@ class Program:
 
     @functools.cached_property
     def _chunk(self) -> Any:
-        chunk = jax.jit(self._over_runs(self._advance_one, 2, shared=1), donate_argnums=1)
+        on_cpu = self.mesh.local_devices[0].platform == "cpu"
+        chunk = jax.jit(
+            self._over_runs(self._advance_one, 2, shared=1),
+            donate_argnums=1,
+            compiler_options=_CPU_OPTIONS if on_cpu else None,
+        )
         carry = jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=self._sharding),
             self.shapes,

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from purerl import fields
+from purerl.experience.episodes import is_per_episode
 from purerl.experiment import plots, statistics
 from purerl.experiment.history import History
 
@@ -65,15 +66,14 @@ class Run:
         """For each sweep point, the mean and interquartile mean over seeds of the last value.
 
         Each comes with its bootstrap interval. `metric` is by default `eval_return` if the run
-        has it, and otherwise `episode_return`.
+        has it, and otherwise `episode_return`. A seed whose value is NaN is not among `seeds`.
         """
         import pandas
 
-        name, curves = self.curves(metric)
+        name, curves = self._scores(metric)
         rows = []
         for point, by_seed in zip(self._plan.points(), curves, strict=True):
-            last = pandas.DataFrame(by_seed.T).ffill().to_numpy()[-1]
-            rows.append(point | {"metric": name} | statistics.summarize(last, confidence))
+            rows.append(point | {"metric": name} | statistics.summarize(by_seed[:, -1], confidence))
         return pandas.DataFrame(rows)
 
     def plot(
@@ -82,7 +82,7 @@ class Run:
         """One curve for each sweep point. See `purerl.plot`."""
         return plots.plot([self], metric, smoothing=smoothing, ax=ax)
 
-    def curves(self, metric: str | None = None) -> tuple[str, np.ndarray]:
+    def _curves(self, metric: str | None = None) -> tuple[str, np.ndarray]:
         """A metric's name, and its values as `[sweep points, seeds, logs]`."""
         if not self.metrics["timesteps"].size:
             raise ValueError("this run has not reached its first log; resume it")
@@ -90,3 +90,10 @@ class Run:
         if name not in self.metrics:
             raise ValueError(fields.unknown("metric", name, self.metrics))
         return name, self.metrics[name].reshape(-1, *self.metrics[name].shape[-2:])
+
+    def _scores(self, metric: str | None) -> tuple[str, np.ndarray]:
+        """Like `_curves`, but a log in which no episode ended repeats the one before."""
+        name, curves = self._curves(metric)
+        if not is_per_episode(name) or "episodes" not in self.metrics:
+            return name, curves
+        return name, statistics.hold(curves, self._curves("episodes")[1] > 0)

@@ -49,4 +49,11 @@ def smooth(curves: np.ndarray, weight: float) -> np.ndarray:
     import pandas
 
     weight = fields.real_number("smoothing", weight, at_least=0, at_most=0.999)
-    return pandas.DataFrame(curves.T).ewm(alpha=1 - weight).mean().to_numpy().T
+    smoothed = pandas.DataFrame(curves.T).ewm(alpha=1 - weight).mean().to_numpy().T
+    return np.where(np.isnan(curves), np.nan, smoothed)
+
+
+def hold(curves: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Along the last axis, repeat the latest known value."""
+    latest = np.maximum.accumulate(known * np.arange(known.shape[-1]), -1)
+    return np.take_along_axis(curves, latest, -1)

@@ -34,6 +34,11 @@ class Network(nn.Module, kw_only=True):
         return {role: module for role, module in modules.items() if module is not None}
 
     @nn.nowrap
+    def convolves(self) -> bool:
+        images = any(len(field.encoded_shape) == 3 for field in self.spec.fields)
+        return images and self.torso is None and self.whole is None
+
+    @nn.nowrap
     def settings(self) -> dict[str, Any]:
         """The plain values that, with the spec and any user's modules, rebuild this network."""
         skipped = (*self.roles, "whole", "spec", "parent", "name")

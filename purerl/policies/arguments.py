@@ -9,7 +9,7 @@ from jax import Array
 
 from purerl.envs import agent_axis
 from purerl.envs.interface import MASK_KEY, Observation
-from purerl.envs.spec import Actions, Field, Spec, describe
+from purerl.envs.spec import Actions, Field, Spec, describe, show_shapes
 
 
 def read_observation(spec: Spec, obs: Any, legal: Any) -> tuple[Observation, tuple[int, ...]]:
@@ -58,7 +58,7 @@ def _read_features(fields: tuple[Field, ...], obs: Any, name: str) -> tuple[Any,
     batch = first[: max(len(first) - len(fields[0].shape), 0)]
     if given != tuple(Field(field.path, (*batch, *field.shape)) for field in fields):
         raise ValueError(
-            f"{name} has shape {_shapes(given)}, but the policy takes {_shapes(fields)}, "
+            f"{name} has shape {show_shapes(given)}, but the policy takes {show_shapes(fields)}, "
             "alone or after batch axes"
         )
     return obs, batch
@@ -73,7 +73,3 @@ def _read_mask(actions: Actions, legal: Array, batch: tuple[int, ...], name: str
             f"{actions.width} actions"
         )
     return jnp.broadcast_to(legal != 0, (*batch, actions.width))
-
-
-def _shapes(fields: tuple[Field, ...]) -> str:
-    return ", ".join(f"{field.path} {field.shape}".strip() for field in fields)

@@ -13,6 +13,7 @@ from jax import Array
 from purerl.envs import agent_axis
 from purerl.envs.interface import Observation
 from purerl.envs.spec import Bounds, Spec
+from purerl.kernels.keys import as_key
 from purerl.policies.arguments import as_arrays, read_observation
 from purerl.policies.inputs import Normalizer
 
@@ -56,7 +57,9 @@ class Policy(struct.PyTreeNode):
         self, carry: Any, obs: Any, key: Array | None = None, legal: Any = None
     ) -> tuple[Any, Any]:
         """Like `act`, but takes the memory, and returns `(carry, action)`."""
-        carry, action = self._on_user_batch(_step, carry, obs, legal, key)
+        carry, action = self._on_user_batch(
+            _step, carry, obs, legal, None if key is None else as_key(key)
+        )
         if not self.spec.agents:
             return carry, action
         return carry, {

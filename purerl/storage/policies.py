@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -94,6 +95,11 @@ def rebuild(description: Mapping[str, Any], arrays: Mapping[str, Any], network: 
             f"network must be what this policy was trained with ({wanted or 'none of your own'}); "
             "code is never stored, so pass the same modules as network=..."
         )
+    for role, name in description["own_modules"].items():
+        if type(modules[role]).__name__ != name:
+            warnings.warn(
+                f"this policy's {role} was a {name}, and network gives another class", stacklevel=3
+            )
     agents = tuple(Agent(agent["name"], *_read_spaces(agent)) for agent in description["agents"])
     spec = Spec(*_read_spaces(description), agents)
     tree = unflatten_dict({name: jnp.asarray(array) for name, array in arrays.items()}, sep="/")

@@ -215,3 +215,14 @@ def test_evaluation_does_not_favour_short_episodes():
     assert returns.shape == (1000,) and returns.mean() == pytest.approx(5, abs=0.4)
     cut_short = purerl.evaluate(policy, env, KEY, episodes=1000, max_steps=8).returns
     assert_array_equal(np.isnan(cut_short), lengths == 9)
+
+
+def test_a_long_log_does_not_drift():
+    def step(state):
+        return state, {"tenth": state}
+
+    config = small("a2c", total_timesteps=16 * 3_000_000, num_logs=1)
+    algorithm = purerl.make_algorithm(config)._replace(
+        init=lambda key: jnp.float32(0.1), step=step, policy=abs
+    )
+    assert jax.jit(purerl.make_train(algorithm))(KEY).metrics["tenth"][0] == pytest.approx(0.1)

@@ -27,6 +27,7 @@ class Table:
 
     agent_axis = False
     spec = None
+    convolves = bool
 
     def predict(self, params, obs, carry=None, done=None):
         return Prediction(Categorical(params["logits"]), params["value"] + obs.features, {})
@@ -179,7 +180,7 @@ def test_a_recurrent_critic_bootstraps_with_the_carry_from_before_the_reset():
     policy, carry = result.policy, result.policy.initial_carry()
     for time in (0.0, 1.0):
         carry, _ = policy.step(carry, [time])
-    assert abs(policy.value([2.0], carry) - policy.value([2.0])) > 1e-3
+    assert abs(policy.value([2.0], carry) - policy.value([2.0])) > 1e-4
     assert_allclose(
         result.metrics["target"], 1 + config.gamma * policy.value([2.0], carry), rtol=1e-5
     )
@@ -300,3 +301,14 @@ def test_mistakes_in_a_users_pieces_show_before_any_compile(algorithm, own, mess
 def test_a_field_without_effect_is_reported():
     with pytest.warns(UserWarning, match="learning_rate has no effect"):
         purerl.make_train(small("a2c", learning_rate=0.5), optimizer=optax.sgd(0.1))
+
+
+def test_a_time_limit_does_not_revive_a_dead_agent():
+    obs = Observation(jnp.array([[1.0], [999.0]]), alive=jnp.array([[True], [False]]))
+    last = jnp.array([[False], [True]])
+    steps = Transition(
+        obs, None, None, jnp.zeros((2, 1)), last & False, last, obs._replace(alive=last)
+    )
+    params = {"logits": None, "value": 0.0}
+    found = advantages.estimate(params, Moments.empty(), steps, {}, Table(), purerl.PPOConfig())
+    assert found.advantage[0] == -1

@@ -18,7 +18,7 @@ CONTINUOUS = {"action_type": "Continuous"}
 MULTI_AGENT = [
     (name, {})
     for name in jaxmarl_registry.names()
-    if not name.startswith(("SMAX_", "MPE_simple_facmac_"))
+    if not name.startswith(("SMAX_", "MPE_simple_facmac_6a", "MPE_simple_facmac_9a"))
 ]
 
 
@@ -185,6 +185,8 @@ def test_env_kwargs_reach_constructor_and_params():
         ("HeuristicEnemySMAX", {"map_name": "3mm"}, "did you mean '3m'"),
         (Toy(), {"limit": 3}, "only apply to an environment given by name"),
         (3, {}, "env must be a name"),
+        ("SMAX_3m", {"num_allies": 5}, "set by the map"),
+        ("DeepSea-bsuite", {"size": "abc"}, "env_kwargs.size must be a number"),
     ],
 )
 def test_mistakes_are_named(env, kwargs, message):

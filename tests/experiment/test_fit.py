@@ -124,7 +124,11 @@ def test_another_optimizer_makes_another_run(tmp_path):
     fit(small("a2c"), out=tmp_path, optimizer=optax.sgd(0.1))
     assert fit(small("a2c"), out=tmp_path, optimizer=optax.sgd(0.1)).finished
     with pytest.raises(FileExistsError, match="optimizer"):
-        fit(small("a2c"), out=tmp_path, optimizer=optax.sgd(0.2))
+        fit(
+            small("a2c"),
+            out=tmp_path,
+            optimizer=optax.sgd(optax.piecewise_constant_schedule(0.1, {4: 0.5})),
+        )
 
 
 def test_damaged_and_newer_runs_are_explained(swept, tmp_path):
@@ -152,7 +156,6 @@ def test_damaged_and_newer_runs_are_explained(swept, tmp_path):
         ({"sweep": {"gama": [0.5]}}, "did you mean 'gamma'"),
         ({"sweep": {"gamma": [0.5, 2]}}, "gamma must be at most 1"),
         ({"sweep": {"gamma": 0.5}}, "list of values"),
-        ({"sweep": {"log_std_init": [0, 1]}}, "swept, but has no effect"),
         ({"data_parallel": 3}, "does not divide the 4 devices"),
         ({"seeds": 10**9}, r"needs about [\d,.]+ GiB"),
     ],
@@ -194,6 +197,7 @@ def test_loggers_write_what_the_real_libraries_read(swept, tmp_path):
         purerl.TensorBoardLogger(tmp_path),
         purerl.WandbLogger(mode="offline", dir=tmp_path, settings={"silent": True}),
         lambda run: summaries.append(wandb.run.step),
+        lambda run: run.summary(),
     ]
     fit(swept.config, callbacks=loggers, **SWEPT)
     events = EventAccumulator(str(tmp_path / "learning_rate=0.01,seed=3")).Reload().Scalars("loss")

@@ -6,6 +6,8 @@ from PIL import Image
 
 import purerl
 from purerl.experiment import statistics
+from purerl.experiment.history import History
+from purerl.experiment.plan import Plan
 from tests.toys import KEY, quickly, small
 
 
@@ -50,3 +52,11 @@ def test_a_gif_has_a_frame_a_step(tmp_path, capsys, algorithm, env):
 def test_an_environment_without_a_renderer_says_so(tmp_path):
     with pytest.raises(ValueError, match="Reacher-misc has no renderer"):
         purerl.render(untrained("a2c", "Reacher-misc"), "Reacher-misc", tmp_path / "play.gif")
+
+
+def test_a_diverged_seed_does_not_keep_its_last_good_score():
+    returns = np.array([[1, 2, np.nan], [5, np.nan, np.nan]])
+    columns = {"episode_return": returns, "episodes": np.array([[1, 1, 0], [1, 1, 1]])}
+    history = History(Plan.checked(small("a2c", num_logs=3), 2, None, 1), 10, columns)
+    summary = purerl.Run(history, dict, None).summary().iloc[0]
+    assert (summary["mean"], summary["seeds"]) == (2, 1)

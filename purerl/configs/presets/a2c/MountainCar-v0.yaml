@@ -1,0 +1,11 @@
+algorithm: a2c
+env: MountainCar-v0
+total_timesteps: 1_000_000
+num_steps: 5
+optimizer: rmsprop
+learning_rate: 0.002
+learning_rate_end_factor: null
+gae_lambda: 1
+ent_coef: 0
+normalize_values: false
+normalize_rewards: true

@@ -1,0 +1,10 @@
+algorithm: dqn
+env: Acrobot-v1
+total_timesteps: 100_000
+num_envs: 2
+learning_rate: 0.004
+target_period_updates: 100
+epsilon_decay_timesteps: 10_000
+epsilon_end: 0.02
+n_step: 3
+double_q: true

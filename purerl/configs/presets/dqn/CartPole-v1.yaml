@@ -1,0 +1,4 @@
+algorithm: dqn
+env: CartPole-v1
+total_timesteps: 100_000
+learning_rate: 0.003

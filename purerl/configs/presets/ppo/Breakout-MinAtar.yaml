@@ -1,0 +1,15 @@
+algorithm: ppo
+env: Breakout-MinAtar
+total_timesteps: 5_000_000
+num_envs: 64
+num_steps: 64
+num_epochs: 2
+num_minibatches: 8
+learning_rate: 0.003
+learning_rate_end_factor: 0.3
+ent_coef: 0.1
+activation: relu
+normalize_observations: false
+conv_channels: []
+torso_sizes: [64]
+hidden_sizes: [64]

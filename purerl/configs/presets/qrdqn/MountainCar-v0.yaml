@@ -1,0 +1,11 @@
+algorithm: qrdqn
+env: MountainCar-v0
+total_timesteps: 200_000
+num_envs: 4
+buffer_size: 10_000
+learning_rate: 0.004
+gamma: 0.98
+target_period_updates: 200
+epsilon_end: 0.07
+num_quantiles: 10
+n_step: 2
