@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 from jax import Array
 
 from purerl.algorithms import on_policy
-from purerl.algorithms.actor_critic_config import ActorCriticConfig
+from purerl.algorithms.actor_critic_config import ActorCriticConfig, Squash
 from purerl.algorithms.interface import Algorithm, Metrics, Setup
 from purerl.algorithms.learner import Learner, Parts, descend
 from purerl.algorithms.on_policy import Batch
+from purerl.fields import override
 from purerl.maths import losses
 from purerl.maths.statistics import masked_mean
 from purerl.networks.actor_critic import ActorCritic
@@ -20,6 +21,8 @@ class A2CConfig(ActorCriticConfig):
     """Advantage actor-critic: one gradient step on each short rollout."""
 
     algorithm: ClassVar[str] = "a2c"
+
+    mean_activation: Squash | None = override(ActorCriticConfig, "mean_activation", "tanh")
 
     def build(self, setup: Setup) -> Algorithm:
         return on_policy.build(self, setup, update)

@@ -4,14 +4,18 @@ import dataclasses
 from typing import Literal
 
 import jax
+import numpy as np
 
 from purerl.algorithms.config import Config, flag_unused
 from purerl.algorithms.interface import Setup
-from purerl.fields import field
+from purerl.envs.spec import Bounds
+from purerl.fields import field, is_traced
 from purerl.maths.distributions import Foreign
 from purerl.networks.actor_critic import ActorCritic
 from purerl.networks.base import by_role
 from purerl.policies.inputs import network_input
+
+Squash = Literal["tanh", "sigmoid"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,8 +43,8 @@ class ActorCriticConfig(Config):
     log_std_init: float = field(
         0.0, "First log-std of continuous actions, whose bounds count as -1 and 1."
     )
-    mean_activation: Literal["tanh", "sigmoid"] | None = field(
-        None, "Squashes a Gaussian's mean into the bounds."
+    mean_activation: Squash | None = field(
+        None, "Squashes a Gaussian's mean into the bounds, if there are any."
     )
 
     def __post_init__(self) -> None:
@@ -100,7 +104,7 @@ def make_network(config: ActorCriticConfig, setup: Setup, team: Team | None) -> 
         activation=config.activation,
         layer_norm=config.layer_norm,
         recurrent_size=config.recurrent_size,
-        mean_activation=config.mean_activation,
+        mean_activation=config.mean_activation if _is_bounded(env.bounds) else None,
         agent_axis=shared,
         agent_ids=team is not None and shared and team.agent_ids,
         world_shape=blank.world.shape[2:] if team and team.global_critic else None,
@@ -127,10 +131,19 @@ def make_network(config: ActorCriticConfig, setup: Setup, team: Team | None) -> 
     return network
 
 
+def _is_bounded(bounds: Bounds | None) -> bool:
+    """Bounds that come from traced `env_params` are taken to be finite."""
+    return bounds is not None and all(
+        is_traced(limit) or np.isfinite(limit).all() for limit in bounds
+    )
+
+
 def _flag_unused(config: ActorCriticConfig, network: ActorCritic) -> None:
     own = network.user_modules().keys()
     if network.spec.actions.choices is not None or network.foreign_distribution:
         flag_unused(config, ("log_std_init", "mean_activation"), "without purerl's Gaussian policy")
+    elif network.mean_activation is None and config.mean_activation is not None:
+        flag_unused(config, ("mean_activation",), "on unbounded actions")
     if own & {"whole", "critic"}:
         flag_unused(config, ("critic_hidden_sizes",), "on the network that was passed")
     if "whole" in own or own >= {"actor", "critic"}:

@@ -28,7 +28,7 @@ class Config:
     )
     num_envs: int = field(16, "Environments stepped side by side.", at_least=1, at_most=MAX_COUNT)
     num_steps: int = field(
-        8, "Steps of each environment in an iteration.", at_least=1, at_most=MAX_COUNT
+        16, "Steps of each environment in an iteration.", at_least=1, at_most=MAX_COUNT
     )
     gamma: float = field(0.99, "Discount factor.", at_least=0, at_most=1)
     optimizer: Literal["adam", "rmsprop"] = field("adam", "Gradient descent rule.")

@@ -34,6 +34,10 @@ def read_mapping(path: Path) -> dict[str, Any]:
             data = parse_yaml(content)
         if not isinstance(data, dict):
             raise ValueError("a config must hold 'key: value' lines")
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"{path}: not valid JSON, which allows no comments or trailing commas: {error}"
+        ) from None
     except RecursionError:
         raise ValueError(f"{path}: {_too_deep()}") from None
     except ValueError as error:

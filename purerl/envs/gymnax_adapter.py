@@ -41,7 +41,7 @@ def names() -> list[str]:
 def make(name: str, kwargs: Mapping[str, Any], params: Any) -> Env:
     """Each of `kwargs` goes to the constructor or to the parameters, whichever has that name."""
     source, defaults = gymnax.make(name)
-    if params is not None and not dataclasses.is_dataclass(params):
+    if params is not None and not hasattr(params, "__dataclass_fields__"):
         raise ValueError(f"env_params must be {name}'s EnvParams; for a dict, use env_kwargs")
     arguments = {
         key: _like_default(f"env_kwargs.{key}", kwargs[key], default)

@@ -312,3 +312,13 @@ def test_a_time_limit_does_not_revive_a_dead_agent():
     params = {"logits": None, "value": 0.0}
     found = advantages.estimate(params, Moments.empty(), steps, {}, Table(), purerl.PPOConfig())
     assert found.advantage[0] == -1
+
+
+def test_unbounded_actions_are_not_squashed():
+    env = Toy(
+        limit=1,
+        actions=Box(-np.inf, np.inf, (1,)),
+        reward=lambda _, action, key: -jnp.abs(action[0] - 3),
+    )
+    config = small("a2c", total_timesteps=8000, gamma=0, learning_rate=0.03)
+    assert on(env, config).policy.act([1.0])[0] == pytest.approx(3, abs=0.3)

@@ -1,7 +1,6 @@
 algorithm: a2c
 env: Acrobot-v1
 total_timesteps: 500_000
-num_steps: 16
 learning_rate: 0.005
 gae_lambda: 0.8
 ent_coef: 0

@@ -3,9 +3,10 @@ env: Acrobot-v1
 num_quantiles: 10
 total_timesteps: 100_000
 num_envs: 2
-learning_rate: 0.004
+batch_size: 128
 target_period_updates: 100
-epsilon_decay_timesteps: 10_000
-epsilon_end: 0.02
-n_step: 3
+epsilon_decay_timesteps: 5000
+n_step: 2
 double_q: true
+layer_norm: true
+normalize_observations: false

@@ -8,4 +8,5 @@ gamma: 0.98
 target_period_updates: 200
 epsilon_end: 0.07
 num_quantiles: 10
-n_step: 2
+n_step: 4
+layer_norm: true
