@@ -106,6 +106,14 @@ def speed_tables(results: Mapping[str, Any]) -> dict[str, str]:
         )
     if "growth" in rows:
         tables["growth"] = _growth(rows["growth"]["points"])
+    if profiles := {name: each for name, each in rows.get("profile", {}).items() if each}:
+        tables["profile"] = table(
+            ["Workload", *next(iter(profiles.values()))],
+            [
+                [WORKLOADS[name].title, *map("{:.0%}".format, each.values())]
+                for name, each in profiles.items()
+            ],
+        )
     return tables
 
 

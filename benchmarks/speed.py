@@ -15,7 +15,7 @@ import jax
 import tyro
 
 import purerl
-from benchmarks import measuring, peers, report
+from benchmarks import measuring, peers, profiling, report
 from benchmarks.workloads import WORKLOADS, Workload, flops_per_timestep
 
 
@@ -23,9 +23,9 @@ def main(only: tuple[str, ...] = ()) -> None:
     """Measure, write results/speed-<platform>-jax<version>.json, and print the table.
 
     Args:
-        only: Rows to measure, from the workloads' names, "overhead" and "growth". By default, all.
+        only: Rows to measure, from the workloads' names, "overhead", "growth" and "profile".
     """
-    for name in only or (*WORKLOADS, "overhead", "growth"):
+    for name in only or (*WORKLOADS, "overhead", "growth", "profile"):
         # A process for each row, so that every compile is cold.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             machine, row = pool.submit(measure, name).result()
@@ -44,7 +44,7 @@ def measure(name: str) -> tuple[dict[str, Any], dict[str, Any]]:
     with tempfile.TemporaryDirectory() as cache:
         jax.config.update("jax_compilation_cache_dir", cache)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-        others = {"overhead": overhead, "growth": growth}
+        others = {"overhead": overhead, "growth": growth, "profile": profile}
         return measuring.machine(), others[name]() if name in others else compare(WORKLOADS[name])
 
 
@@ -130,6 +130,17 @@ def growth() -> dict[str, Any]:
             point["rates"] = measuring.alternate({"vmap": rate, "peer": theirs})
         points.append(point | {"fit": measuring.fit_rate(config, seeds)})
     return {"points": points}
+
+
+def profile() -> dict[str, Any]:
+    """A few iterations of the main workloads, since a trace holds every kernel that ran."""
+    found = {}
+    for name, iterations in {"a2c": 200, "ppo": 10, "qrdqn": 500, "ippo": 5}.items():
+        config, seeds = WORKLOADS[name].config, WORKLOADS[name].seeds
+        timesteps = iterations * config.timesteps_per_iteration
+        config = dataclasses.replace(config, total_timesteps=timesteps, num_logs=1)
+        found[name] = profiling.shares(jax.vmap(purerl.make_train(config)), seeds)
+    return found
 
 
 if __name__ == "__main__":
