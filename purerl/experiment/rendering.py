@@ -3,9 +3,11 @@
 import contextlib
 import importlib.util
 import io
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -93,10 +95,12 @@ def _renderer(env: Env) -> Callable[[Env, list[Any], np.ndarray, Path], None]:
 def _animate_gymnax(env: Env, states: list[Any], returns: np.ndarray, file: Path) -> None:
     from gymnax.visualize import Visualizer
 
-    visualizer = Visualizer(env.source, env.params, states, returns)
-    visualizer.fig.set_dpi(60)
-    visualizer.ax.set_title(env.name, fontsize=15)
-    visualizer.animate(str(file))
+    # pygame would look for a screen and a sound card at every frame, and complain of each.
+    with mock.patch.dict(os.environ, SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy"):
+        visualizer = Visualizer(env.source, env.params, states, returns)
+        visualizer.fig.set_dpi(60)
+        visualizer.ax.set_title(env.name, fontsize=15)
+        visualizer.animate(str(file))
 
 
 def _animate_particles(env: Env, states: list[Any], returns: np.ndarray, file: Path) -> None:

@@ -42,11 +42,11 @@ def test_the_distribution_plot_shows_each_actions_quantiles():
     ("algorithm", "env"),
     [("a2c", "CartPole-v1"), ("a2c", "Breakout-MinAtar"), ("ippo", "MPE_simple_v3")],
 )
-def test_a_gif_has_a_frame_a_step(tmp_path, capsys, algorithm, env):
+def test_a_gif_has_a_frame_a_step(tmp_path, capfd, algorithm, env):
     path = purerl.render(untrained(algorithm, env), env, tmp_path / "play.gif", max_steps=4)
     with Image.open(path) as gif:
         assert gif.n_frames == 4
-    assert "Comm" not in capsys.readouterr().out
+    assert capfd.readouterr() == ("", "")
 
 
 def test_an_environment_without_a_renderer_says_so(tmp_path):
