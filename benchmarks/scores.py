@@ -15,6 +15,7 @@ import purerl
 from benchmarks import measuring
 from benchmarks.simulators import original_score
 from benchmarks.targets import TARGETS
+from purerl.algorithms import as_config
 from purerl.configs.files import to_mapping
 
 FIRST_SEED = 1000  # Tuning uses seeds from 0.
@@ -43,7 +44,7 @@ def main(only: tuple[str, ...] = (), runs: Path = Path("runs/scores")) -> None:
         path, settings = measuring.RESULTS / "scores" / f"{name}.json", to_mapping(config)
         if only and not any(part in name for part in only):
             continue
-        if not path.exists() or json.loads(path.read_text())["config"] != settings:
+        if not path.exists() or as_config(json.loads(path.read_text())["config"]) != config:
             digest = hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:8]
             result = {"config": settings, **score(config, runs / f"{name}-{digest}")}
             path.write_text(json.dumps(result) + "\n")

@@ -56,7 +56,7 @@ learning_rate learning_rate_end_factor max_grad_norm hidden_sizes conv_channels 
 layer_norm normalize_observations observation_clip num_logs eval_episodes"""
 A2C = f"""{COMMON} num_epochs num_minibatches gae_lambda ent_coef vf_coef huber_delta
 normalize_advantages recompute_advantages normalize_values normalize_rewards reward_clip
-torso_sizes critic_hidden_sizes recurrent_size log_std_init mean_activation"""
+rescale_critic torso_sizes critic_hidden_sizes recurrent_size log_std_init mean_activation"""
 PPO = f"{A2C} clip_range value_clip_range"
 Q = f"""{COMMON} buffer_size batch_size learning_starts updates_per_iteration epsilon_start
 epsilon_end epsilon_decay_timesteps target_period_updates tau n_step double_q dueling"""

@@ -31,6 +31,9 @@ class ActorCriticConfig(Config):
     normalize_advantages: bool = field(False, "Standardise advantages over each rollout.")
     recompute_advantages: bool = field(False, "Estimate advantages afresh before each epoch.")
     normalize_values: bool = field(True, "Have the critic predict standardised returns.")
+    rescale_critic: bool = field(
+        False, "Offset changes in the returns' spread in the critic's last layer."
+    )
     normalize_rewards: bool = field(False, "Divide rewards by the spread of discounted returns.")
     reward_clip: float | None = field(10.0, "Limit on a normalised reward.", above=0)
     torso_sizes: tuple[int, ...] = field(
@@ -127,6 +130,8 @@ def make_network(config: ActorCriticConfig, setup: Setup, team: Team | None) -> 
             jax.random.key(0),
         )
         network = network.clone(foreign_distribution=kinds == [Foreign])
+    if setup.optimizer is not None:
+        flag_unused(config, ("rescale_critic",), "when an optimizer is passed")
     _flag_unused(config, network)
     return network
 
@@ -145,7 +150,11 @@ def _flag_unused(config: ActorCriticConfig, network: ActorCritic) -> None:
     elif network.mean_activation is None and config.mean_activation is not None:
         flag_unused(config, ("mean_activation",), "on unbounded actions")
     if own & {"whole", "critic"}:
-        flag_unused(config, ("critic_hidden_sizes",), "on the network that was passed")
+        flag_unused(
+            config, ("critic_hidden_sizes", "rescale_critic"), "on the network that was passed"
+        )
+    if not config.normalize_values:
+        flag_unused(config, ("rescale_critic",), "without normalize_values")
     if "whole" in own or own >= {"actor", "critic"}:
         layers = () if config.torso_sizes else ("activation", "layer_norm")
         flag_unused(config, ("hidden_sizes", *layers), "on the network that was passed")

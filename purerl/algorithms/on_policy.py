@@ -12,6 +12,7 @@ from purerl.algorithms import advantages
 from purerl.algorithms.actor_critic_config import ActorCriticConfig, Team, make_network
 from purerl.algorithms.interface import Algorithm, Metrics, Setup
 from purerl.algorithms.learner import Learner, Parts, Update, make_parts
+from purerl.algorithms.value_scale import rescale_critic
 from purerl.envs.interface import Observation
 from purerl.experience import minibatches, rollout
 from purerl.experience.rollout import Actors, Transition
@@ -148,6 +149,11 @@ def learn(
     first = advantages.estimate(learner.params, statistics.returns, steps, carry, network, config)
     if config.normalize_values:
         moments = statistics.returns.update(first.returns, alive, replicas)
+        if config.rescale_critic:
+            params, output = rescale_critic(
+                learner.params, first.output, statistics.returns, moments, parts
+            )
+            learner, first = learner._replace(params=params), first._replace(output=output)
         statistics = statistics._replace(returns=moments)
 
     def as_batch(estimate: advantages.Estimate) -> Batch:

@@ -11,7 +11,7 @@ from gymnax.environments.spaces import Box
 from numpy.testing import assert_allclose
 
 import purerl
-from purerl.algorithms import a2c, advantages, learner, ppo
+from purerl.algorithms import a2c, advantages, learner, ppo, value_scale
 from purerl.algorithms.on_policy import Batch
 from purerl.envs.interface import Observation
 from purerl.experience.rollout import Transition
@@ -86,6 +86,22 @@ def test_value_normalisation_is_undone():
     assert estimate([0.5], [110.0], [True], returns=returns) == 5
     assert estimate([0.5], [105.0], [False], returns=returns) == 52.5
     assert advantages.value_units(returns._replace(variance=0.0))[1] == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize(
+    ("rate", "optimizer", "factor"), [(0.002, None, 0.4), (0, None, 1), (0.002, optax.sgd(0), 1)]
+)
+def test_a_wider_spread_of_returns_shrinks_a_critic_that_is_learning(rate, optimizer, factor):
+    config = purerl.A2CConfig(env="CartPole-v1", learning_rate=rate)
+    setup = make_setup(config, None, None, None, optimizer, None, None)
+    before, after = (Moments(*jnp.array([9.0, 1, variance])) for variance in (4, 25))
+    kernel, bias, actor, output = jnp.array([5.0, 10, 1, 2])
+    params = {"critic_output": {"kernel": kernel, "bias": bias}, "actor": actor}
+    found = value_scale.rescale_critic(
+        params, output, before, after, learner.make_parts(config, setup, Table())
+    )
+    layer = {"kernel": factor * kernel, "bias": factor * bias}
+    assert_close(found, ({"critic_output": layer, "actor": actor}, factor * output))
 
 
 def test_a_dead_agent_is_credited_with_later_rewards_and_no_estimate():
