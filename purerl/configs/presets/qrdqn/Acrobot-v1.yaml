@@ -5,6 +5,8 @@ total_timesteps: 100_000
 num_envs: 2
 batch_size: 128
 target_period_updates: 100
+learning_rate: 0.004
+epsilon_end: 0.01
 epsilon_decay_timesteps: 5000
 n_step: 2
 double_q: true
