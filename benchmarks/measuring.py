@@ -24,8 +24,10 @@ Rate = Callable[[], float]
 
 def machine() -> dict[str, Any]:
     device, cpu_info = jax.devices()[0], Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", cpu_info.read_text()) if cpu_info.exists() else None
-    cpu = named[1] if named else platform.processor()
+    text = cpu_info.read_text() if cpu_info.exists() else ""
+    # Virtual machines give one name to several generations, so the family is kept too.
+    named = re.search(r"cpu family\s*: (\d+).*?model name\s*: ([^\n]*)", text, re.DOTALL)
+    cpu = f"{named[2]} (family {named[1]})" if named else platform.processor()
     return {
         "device": cpu if device.platform == "cpu" else device.device_kind,
         "platform": device.platform,
