@@ -73,8 +73,9 @@ class Checkpoints:
 
 def read_arrays(checkpoint: Path) -> dict[str, np.ndarray]:
     """Whole arrays on the host, so that the devices that wrote them do not matter."""
-    with ocp.PyTreeCheckpointer() as reader:
-        names = reader.metadata(checkpoint / "arrays").item_metadata.tree
+    handler = ocp.PyTreeCheckpointHandler()
+    with ocp.Checkpointer(handler) as reader:
+        names = handler.metadata(checkpoint / "arrays").tree
         as_numpy = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in names}
         return reader.restore(checkpoint / "arrays", restore_args=as_numpy)
 

@@ -67,10 +67,11 @@ def test_the_folder_reads_back(swept):
     )
 
 
-def test_a_run_resumes_on_another_number_of_devices(swept, tmp_path):
+def test_a_run_resumes_quietly_on_another_number_of_devices(swept, tmp_path, caplog):
     fit(swept.config, out=tmp_path, callbacks=[after(2)], **SWEPT)
     resumed = fit(swept.config, out=tmp_path, devices=jax.devices()[:3], **SWEPT)
     assert_close(resumed.metrics, swept.metrics)
+    assert not caplog.records
 
 
 @pytest.mark.parametrize("algorithm", CONFIGS)
