@@ -15,7 +15,7 @@ from purerl.experiment.checkpoints import read_arrays
 from tests.toys import assert_close, assert_same
 
 TRAIN = "train a2c --env CartPole-v1 --no-preset --total-timesteps 32000 "
-TRAIN += "--num-logs 12 --hidden-sizes 8 --seeds 2"
+TRAIN += "--num-envs 16 --num-steps 8 --num-logs 12 --hidden-sizes 8 --seeds 2"
 
 
 @contextlib.contextmanager
