@@ -27,6 +27,7 @@ _A2C = purerl.A2CConfig(
     total_timesteps=256_000,
     num_envs=16,
     num_steps=8,
+    gae_lambda=0.95,
     optimizer="adam",
     activation="tanh",
     normalize_advantages=True,

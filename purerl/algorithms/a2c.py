@@ -22,6 +22,7 @@ class A2CConfig(ActorCriticConfig):
 
     algorithm: ClassVar[str] = "a2c"
 
+    gae_lambda: float = override(ActorCriticConfig, "gae_lambda", 1.0)
     rescale_critic: bool = override(ActorCriticConfig, "rescale_critic", True)
     mean_activation: Squash | None = override(ActorCriticConfig, "mean_activation", "tanh")
 

@@ -11,7 +11,7 @@ from purerl.algorithms.interface import Algorithm, Metrics, Setup
 from purerl.algorithms.learner import Learner, Parts, descend
 from purerl.algorithms.off_policy import Batch
 from purerl.algorithms.q_config import QConfig
-from purerl.fields import field
+from purerl.fields import field, override
 from purerl.kernels.quantile_loss import quantile_huber
 from purerl.maths import losses
 from purerl.maths.distributions import best, chosen
@@ -24,6 +24,8 @@ class QRDQNConfig(QConfig):
 
     algorithm: ClassVar[str] = "qrdqn"
 
+    # Without it, many seeds fail on Acrobot and some forget CartPole.
+    layer_norm: bool = override(QConfig, "layer_norm", True)
     num_quantiles: int = field(20, "Quantiles learned for each action.", at_least=1)
     kappa: float = field(1.0, "Error at which the loss turns from quadratic to linear.", above=0)
     loss: Literal["quantile", "mse"] = field(

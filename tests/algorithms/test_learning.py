@@ -26,6 +26,13 @@ def test_cartpole(algorithm):
     assert totals.mean() >= 475
 
 
+def test_qrdqn_learns_acrobot_on_every_seed():
+    config = purerl.QRDQNConfig(env="Acrobot-v1", num_logs=1, eval_episodes=20)
+    run = purerl.fit(config, seeds=4, progress=False, devices=jax.devices()[:2])
+    # Never swinging up scores -500, and Gymnasium counts -100 as solved.
+    assert run.metrics["eval_return"].min() > -150
+
+
 def learned(config):
     return jax.jit(purerl.make_train(config))(KEY)
 
@@ -51,7 +58,6 @@ def test_simple_spread_scores_alike_in_pettingzoo():
 def test_speaker_listener():
     config = purerl.MAPPOConfig(env="MPE_simple_speaker_listener_v4", total_timesteps=300_000)
     returns = learned(config).metrics["episode_return"]
-    # A listener that ignores the speaker and heads for the middle gets about -17.
     assert returns[0] < -25 and returns[-10:].mean() > -13
 
 

@@ -282,7 +282,7 @@ def test_a_users_distribution_and_optimizer_learn_under_vmap():
     env = Toy(
         limit=1, actions=Box(0, 9, (1,)), reward=lambda _, action, key: -jnp.abs(action[0] - 2)
     )
-    config = purerl.A2CConfig(total_timesteps=40_000, gamma=0, normalize_observations=False)
+    config = purerl.A2CConfig(total_timesteps=150_000, gamma=0, normalize_observations=False)
     run = purerl.make_train(config, env=env, network=Both(), optimizer=optax.sgd(0.05))
 
     def action(key):

@@ -1,5 +1,4 @@
 algorithm: a2c
 env: CartPole-v1
 total_timesteps: 500_000
-num_steps: 8
 ent_coef: 0

@@ -4,5 +4,6 @@ total_timesteps: 1_000_000
 num_steps: 8
 learning_rate: 0.001
 gamma: 0.98
+gae_lambda: 0.95
 ent_coef: 0
 activation: relu

@@ -10,5 +10,4 @@ epsilon_end: 0.01
 epsilon_decay_timesteps: 5000
 n_step: 2
 double_q: true
-layer_norm: true
 normalize_observations: false

@@ -6,6 +6,7 @@ batch_size: 128
 learning_rate: 0.0015
 conv_channels: []
 hidden_sizes: [128, 64]
+layer_norm: false
 normalize_observations: false
 n_step: 3
 epsilon_decay_timesteps: 1_000_000

@@ -9,4 +9,3 @@ target_period_updates: 200
 epsilon_end: 0.07
 num_quantiles: 10
 n_step: 4
-layer_norm: true
