@@ -1,6 +1,6 @@
 algorithm: ippo
 env: SMAX_3m
-total_timesteps: 2_000_000
+total_timesteps: 3_000_000
 num_envs: 128
 num_steps: 16
 num_epochs: 2
