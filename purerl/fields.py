@@ -5,6 +5,7 @@ import difflib
 import functools
 import math
 import numbers
+import re
 import reprlib
 import types
 from collections.abc import Iterable, Mapping
@@ -41,11 +42,17 @@ def override(parent: Any, name: str, default: Any) -> Any:
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     """The message for a name that does not exist, with the nearest one that does."""
     by_lower_case = {option.lower(): option for option in known}
-    nearest = difflib.get_close_matches(str(name)[:100].lower(), by_lower_case, n=1)
+    typed = str(name)[:100].lower()
+    nearest = [option for option in by_lower_case if _initials(option) == typed.lstrip("-")]
+    nearest += difflib.get_close_matches(typed, by_lower_case, n=1)
     if nearest:
         return f"unknown {kind} {shown(name)}; did you mean {by_lower_case[nearest[0]]!r}?"
     choices = ", ".join(sorted(by_lower_case.values()))
     return f"unknown {kind} {shown(name)}; " + (f"choose from {choices}" if choices else "drop it")
+
+
+def _initials(name: str) -> str:
+    return "".join(word[0] for word in re.findall(r"[a-z]+", name))
 
 
 def shown(value: object) -> str:

@@ -66,6 +66,7 @@ def test_help_and_lists(run):
         ("train a2c --env", "--env"),
         ("train a2c --env Cartpole-v1", "did you mean 'CartPole-v1'"),
         ("train a2c --env Pong-misc --learning-rte 1", "did you mean '--learning-rate'"),
+        ("train dqn --env Pong-misc --lr 1", "did you mean '--learning-rate'"),
         ("train a2c --env Pong-misc --gamma 0,99", "gamma must be a number"),
         ("train a2c --env Pong-misc --sweep gamma", "NAME=VALUE"),
         ("train a2c --env Pong-misc --seeds 1e6", "GiB"),

@@ -155,6 +155,9 @@ def _open(options: _Playing) -> tuple[dict[str, Any], str, dict[str, Any]]:
         config = None if manifest["own_pieces"].keys() & {"env", "env_params"} else plan.config
     env = options.env or (config and config.env)
     if not env:
-        raise ValueError(f"{options.folder} does not record its whole environment; pass --env NAME")
+        raise ValueError(
+            f"{options.folder} does not record its whole environment; pass --env NAME, or for "
+            "an environment of your own, call purerl.evaluate or purerl.render in Python"
+        )
     own_kwargs = config.env_kwargs if config and config.env == env else {}
     return policies, env, own_kwargs | keywords(options.env_kwargs)
