@@ -29,6 +29,8 @@ _A2C = purerl.A2CConfig(
     num_steps=8,
     gae_lambda=0.95,
     optimizer="adam",
+    optimizer_eps=1e-5,
+    learning_rate=2e-3,
     activation="tanh",
     normalize_advantages=True,
     **_PLAIN,

@@ -7,6 +7,7 @@ from jax import Array
 
 from purerl.algorithms import on_policy
 from purerl.algorithms.actor_critic_config import ActorCriticConfig, Squash
+from purerl.algorithms.config import Optimizer
 from purerl.algorithms.interface import Algorithm, Metrics, Setup
 from purerl.algorithms.learner import Learner, Parts, descend
 from purerl.algorithms.on_policy import Batch
@@ -22,6 +23,11 @@ class A2CConfig(ActorCriticConfig):
 
     algorithm: ClassVar[str] = "a2c"
 
+    num_steps: int = override(ActorCriticConfig, "num_steps", 8)
+    # The paper's optimiser. With Adam, some seeds forget a task that they had solved.
+    optimizer: Optimizer = override(ActorCriticConfig, "optimizer", "rmsprop")
+    optimizer_eps: float = override(ActorCriticConfig, "optimizer_eps", 1e-7)
+    learning_rate: float = override(ActorCriticConfig, "learning_rate", 3e-3)
     gae_lambda: float = override(ActorCriticConfig, "gae_lambda", 1.0)
     rescale_critic: bool = override(ActorCriticConfig, "rescale_critic", True)
     mean_activation: Squash | None = override(ActorCriticConfig, "mean_activation", "tanh")

@@ -10,6 +10,7 @@ from purerl.fields import field
 
 MAX_COUNT = 2**31 - 1  # Iterations, updates and rows are counted in int32.
 
+Optimizer = Literal["adam", "rmsprop"]
 Activation = Literal["tanh", "relu", "leaky_relu", "elu", "gelu", "swish", "sigmoid"]
 
 
@@ -31,7 +32,7 @@ class Config:
         16, "Steps of each environment in an iteration.", at_least=1, at_most=MAX_COUNT
     )
     gamma: float = field(0.99, "Discount factor.", at_least=0, at_most=1)
-    optimizer: Literal["adam", "rmsprop"] = field("adam", "Gradient descent rule.")
+    optimizer: Optimizer = field("adam", "Gradient descent rule.")
     optimizer_eps: float = field(1e-5, "Epsilon in the optimiser's denominator.", above=0)
     learning_rate: float = field(2e-3, "Step size at the first update.", at_least=0)
     learning_rate_end_factor: float | None = field(

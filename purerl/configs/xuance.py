@@ -61,6 +61,8 @@ def _shared(source: Dialect) -> dict[str, Any]:
         "env": source.get("env_id"),
         "total_timesteps": total,
         "num_envs": source.count("parallels"),
+        "optimizer": "adam",
+        "optimizer_eps": 1e-5,
         "learning_rate_end_factor": None,
         "max_grad_norm": source.get("grad_clip_norm") if source.flag("use_grad_clip") else None,
         "layer_norm": source.get("normalize", None) == "LayerNorm",

@@ -26,11 +26,15 @@ def test_cartpole(algorithm):
     assert totals.mean() >= 475
 
 
-def test_qrdqn_learns_acrobot_on_every_seed():
-    config = purerl.QRDQNConfig(env="Acrobot-v1", num_logs=1, eval_episodes=20)
+# Never swinging up scores -500 in Acrobot and about -1200 in Pendulum.
+@pytest.mark.parametrize(
+    ("algorithm", "env", "floor"),
+    [("qrdqn", "Acrobot-v1", -150), ("a2c", "Acrobot-v1", -150), ("a2c", "Pendulum-v1", -500)],
+)
+def test_every_seed_swings_up(algorithm, env, floor):
+    config = CONFIGS[algorithm](env=env, num_logs=1, eval_episodes=20)
     run = purerl.fit(config, seeds=4, progress=False, devices=jax.devices()[:2])
-    # Never swinging up scores -500, and Gymnasium counts -100 as solved.
-    assert run.metrics["eval_return"].min() > -150
+    assert run.metrics["eval_return"].min() > floor
 
 
 def learned(config):

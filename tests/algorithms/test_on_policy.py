@@ -89,7 +89,7 @@ def test_value_normalisation_is_undone():
 
 
 @pytest.mark.parametrize(
-    ("rate", "optimizer", "factor"), [(0.002, None, 0.4), (0, None, 1), (0.002, optax.sgd(0), 1)]
+    ("rate", "optimizer", "factor"), [(0.003, None, 0.4), (0, None, 1), (0.003, optax.sgd(0), 1)]
 )
 def test_a_wider_spread_of_returns_shrinks_a_critic_that_is_learning(rate, optimizer, factor):
     config = purerl.A2CConfig(env="CartPole-v1", learning_rate=rate)

@@ -31,6 +31,7 @@ def test_numbers_as_typed(typed):
         ({"total_timesteps": 10}, "less than one iteration"),
         ({"total_timesteps": 1e15}, "iterations or updates"),
         ({"learning_rte": 1}, "did you mean 'learning_rate'"),
+        ({"lr": 1}, "did you mean 'learning_rate'"),
         ({"activation": "rleu"}, "did you mean 'relu'"),
         ({"gamma": 1.5}, "gamma must be at most 1"),
         ({"gamma": "0,99"}, "gamma .* decimals with a point"),
@@ -180,6 +181,8 @@ def test_xuance_units_are_converted(tmp_path):
         xuance(tmp_path, agent="A2C", horizon_size=5, eval_interval=2000, **ACTOR_CRITIC)
         >= {
             "num_steps": 5,
+            "optimizer": "adam",
+            "optimizer_eps": 1e-5,
             "torso_sizes": (32,),
             "critic_hidden_sizes": (8,),
             "gae_lambda": 1,

@@ -1,6 +1,9 @@
 algorithm: a2c
 env: Acrobot-v1
 total_timesteps: 500_000
+num_steps: 16
+optimizer: adam
+optimizer_eps: 1e-5
 learning_rate: 0.005
 gamma: 0.997
 gae_lambda: 0.8

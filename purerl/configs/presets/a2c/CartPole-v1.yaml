@@ -1,4 +1,3 @@
 algorithm: a2c
 env: CartPole-v1
 total_timesteps: 500_000
-ent_coef: 0

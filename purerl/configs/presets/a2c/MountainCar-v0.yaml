@@ -2,7 +2,7 @@ algorithm: a2c
 env: MountainCar-v0
 total_timesteps: 1_000_000
 num_steps: 5
-optimizer: rmsprop
+optimizer_eps: 1e-5
 learning_rate: 0.002
 learning_rate_end_factor: null
 gae_lambda: 1

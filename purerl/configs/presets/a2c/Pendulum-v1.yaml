@@ -1,7 +1,8 @@
 algorithm: a2c
 env: Pendulum-v1
 total_timesteps: 1_000_000
-num_steps: 8
+optimizer: adam
+optimizer_eps: 1e-5
 learning_rate: 0.001
 gamma: 0.98
 gae_lambda: 0.95
