@@ -89,10 +89,11 @@ def test_value_normalisation_is_undone():
 
 
 @pytest.mark.parametrize(
-    ("rate", "optimizer", "factor"), [(0.003, None, 0.4), (0, None, 1), (0.003, optax.sgd(0), 1)]
+    ("fields", "optimizer", "factor"),
+    [({}, None, 0.4), ({"learning_rate": 0}, None, 1), ({}, optax.sgd(0), 1)],
 )
-def test_a_wider_spread_of_returns_shrinks_a_critic_that_is_learning(rate, optimizer, factor):
-    config = purerl.A2CConfig(env="CartPole-v1", learning_rate=rate)
+def test_a_wider_spread_of_returns_shrinks_a_critic_that_is_learning(fields, optimizer, factor):
+    config = purerl.A2CConfig(env="CartPole-v1", **fields)
     setup = make_setup(config, None, None, None, optimizer, None, None)
     before, after = (Moments(*jnp.array([9.0, 1, variance])) for variance in (4, 25))
     kernel, bias, actor, output = jnp.array([5.0, 10, 1, 2])
@@ -282,7 +283,7 @@ def test_a_users_distribution_and_optimizer_learn_under_vmap():
     env = Toy(
         limit=1, actions=Box(0, 9, (1,)), reward=lambda _, action, key: -jnp.abs(action[0] - 2)
     )
-    config = purerl.A2CConfig(total_timesteps=150_000, gamma=0, normalize_observations=False)
+    config = purerl.A2CConfig(total_timesteps=40_000, gamma=0, normalize_observations=False)
     run = purerl.make_train(config, env=env, network=Both(), optimizer=optax.sgd(0.05))
 
     def action(key):

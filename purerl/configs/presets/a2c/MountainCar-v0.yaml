@@ -5,7 +5,6 @@ num_steps: 5
 optimizer_eps: 1e-5
 learning_rate: 0.002
 learning_rate_end_factor: null
-gae_lambda: 1
 ent_coef: 0
 normalize_values: false
 normalize_rewards: true
