@@ -1,13 +1,13 @@
 """An unpadded convolution of stride 1, over `[batch, height, width, channels]`."""
 
-import functools
 import math
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-_MOST_PATCH_ENTRIES = 2**15  # Of one image. The Nature network's first two layers have more.
+_MOST_PATCH_ENTRIES = 2**14  # Of one image. Each of the Nature network's layers has more.
+_IMAGES_AT_ONCE = 16
 
 
 def convolve(images: Array, kernel: Array) -> Array:
@@ -15,8 +15,8 @@ def convolve(images: Array, kernel: Array) -> Array:
     if jax.__version_info__ < (0, 8):
         return _as_matrix_product(images, kernel)
     patches = math.prod(images.shape[1:]) * math.prod(kernel.shape[:2])
-    narrows = patches > _MOST_PATCH_ENTRIES and kernel.shape[3] < kernel.shape[2]
-    on_cpu = _product_then_shifts if narrows else _as_matrix_product
+    is_large = patches > _MOST_PATCH_ENTRIES and len(images) % _IMAGES_AT_ONCE == 0
+    on_cpu = _a_few_at_a_time if is_large else _as_matrix_product
     return jax.lax.platform_dependent(images, kernel, cpu=on_cpu, default=_native)
 
 
@@ -39,15 +39,8 @@ def _as_matrix_product(images: Array, kernel: Array) -> Array:
     return product.reshape(-1, height, width, features)
 
 
-def _product_then_shifts(images: Array, kernel: Array) -> Array:
-    """Shifts the outputs, which are fewer than the inputs."""
-    rows, columns, channels, features = kernel.shape
-    height, width = images.shape[1] - rows + 1, images.shape[2] - columns + 1
-    product = images.reshape(-1, channels) @ jnp.moveaxis(kernel, 2, 0).reshape(channels, -1)
-    product = product.reshape(*images.shape[:3], rows, columns, features)
-    shifted = (
-        product[:, row : row + height, column : column + width, row, column]
-        for row in range(rows)
-        for column in range(columns)
-    )
-    return functools.reduce(jnp.add, shifted)
+def _a_few_at_a_time(images: Array, kernel: Array) -> Array:
+    """Patches then stay in the cache. The gradient makes them again, and so does not store them."""
+    groups = images.reshape(-1, _IMAGES_AT_ONCE, *images.shape[1:])
+    outputs = jax.lax.map(jax.checkpoint(lambda few: _as_matrix_product(few, kernel)), groups)
+    return jax.lax.collapse(outputs, 0, 2)

@@ -8,6 +8,7 @@ import jax
 import jax.extend.core
 import jax.numpy as jnp
 from jax import Array
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.interpreters import ad, batching, mlir
 
 from purerl.aliases import Tree
@@ -17,36 +18,50 @@ _PRODUCT = jax.extend.core.Primitive("purerl_product")
 
 
 def product(inputs: Array, kernel: Array) -> Array:
-    """Of two matrices."""
+    """Of two matrices. Under `vmap`, both gain the same leading axes."""
     dtype = jnp.result_type(inputs, kernel)
     return _PRODUCT.bind(inputs.astype(dtype), kernel.astype(dtype))
 
 
 def _result(inputs: Tree, kernel: Tree) -> Tree:
-    return inputs.update(shape=(inputs.shape[0], kernel.shape[1]), weak_type=False)
+    return inputs.update(shape=(*inputs.shape[:-1], kernel.shape[-1]), weak_type=False)
 
 
 def _batched(operands: tuple[Array, Array], axes: tuple[int | None, ...]) -> tuple[Array, int]:
-    return jax.vmap(jnp.matmul, tuple(axes))(*operands), 0
+    (inputs, kernel), (inputs_axis, kernel_axis) = operands, axes
+    if kernel_axis is None:
+        return jax.vmap(jnp.matmul, (inputs_axis, None))(inputs, kernel), 0
+    kernel = jnp.moveaxis(kernel, kernel_axis, 0)
+    if inputs_axis is None:
+        return product(jnp.broadcast_to(inputs[None], (len(kernel), *inputs.shape)), kernel), 0
+    return product(jnp.moveaxis(inputs, inputs_axis, 0), kernel), 0
 
 
 def _transposed(upstream: Tree, inputs: Tree, kernel: Tree) -> tuple[Array | None, Array | None]:
     upstream = ad.instantiate_zeros(upstream)
     if ad.is_undefined_primal(inputs):
-        return upstream @ kernel.T, None
+        return upstream @ kernel.mT, None
     return None, jax.lax.platform_dependent(
-        inputs, upstream, cpu=_transposing_first, default=lambda left, right: left.T @ right
+        inputs, upstream, cpu=_transposing_first, default=lambda left, right: left.mT @ right
     )
 
 
 def _transposing_first(left: Array, right: Array) -> Array:
     """`left.T @ right`, with the transpose as a copy, which the barrier keeps."""
-    if right.shape[1] == 1:
-        return left.T @ right
-    if right.shape[1] > _NARROW:
-        return jax.lax.optimization_barrier(left.T) @ right
+    if right.shape[-1] == 1:
+        return left.mT @ right
+    if min(left.shape[-1], right.shape[-1]) > _NARROW:
+        return _transposed_apart(left) @ right
+    if right.shape[-1] > _NARROW:
+        return jax.lax.optimization_barrier(left.mT) @ right
     # An output layer is cheaper to copy. XLA would undo this if it saw a transposed result.
-    return jnp.stack(list(jax.lax.optimization_barrier(right.T) @ left), 1)
+    return jnp.stack(jnp.unstack(jax.lax.optimization_barrier(right.mT) @ left, axis=-2), -1)
+
+
+def _transposed_apart(matrix: Array) -> Array:
+    """jax 0.10 ignores a barrier here, and joins the copy with a ReLU, at three times the cost."""
+    with set_xla_metadata(inlineable="false"):
+        return jax.jit(jnp.matrix_transpose)(matrix)
 
 
 _PRODUCT.def_impl(jnp.matmul)

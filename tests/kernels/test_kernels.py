@@ -78,20 +78,32 @@ def test_cosines_agree_with_numpy():
     assert_close(cosines(levels, 64), np.cos(np.pi * np.outer(levels, np.arange(64))), 3e-5)
 
 
-@pytest.mark.parametrize(("side", "channels", "features"), [(6, 4, 5), (24, 8, 2)])
+@pytest.mark.parametrize(("side", "channels", "features"), [(6, 4, 5), (16, 8, 2)])
 def test_the_fast_convolution_agrees_with_linen(side, channels, features):
     def theirs(images, kernel):
         layer = nn.Conv(features, (3, 3), padding="VALID", use_bias=False)
         return layer.apply({"params": {"kernel": kernel}}, images)
 
-    inputs = normal(2, side, side + 1, channels) / channels, normal(3, 3, channels, features) / 4
+    inputs = normal(32, side, side + 1, channels) / 32, normal(3, 3, channels, features) / 4
     assert_close(value_and_gradients(convolve, *inputs), value_and_gradients(theirs, *inputs))
 
 
-@pytest.mark.parametrize("shape", [(3, 16), (8, 1), (8, 2)])
+@pytest.mark.parametrize("shape", [(3, 16), (9, 16), (8, 1), (8, 2)])
 def test_the_fast_product_agrees_with_matmul(shape):
     inputs = normal(64, shape[0]), normal(*shape)
     assert_close(value_and_gradients(product, *inputs), value_and_gradients(jnp.matmul, *inputs))
+
+
+@pytest.mark.parametrize("axes", [(1, 2), (None, 0), (0, None)])
+@pytest.mark.parametrize("columns", [2, 10])
+def test_the_gradient_of_a_batch_of_products_agrees_with_matmul(axes, columns):
+    inputs = normal(10, 10, 10)[0 if axes[0] is None else ...]
+    kernels = normal(10, 10, columns)[0 if axes[1] is None else ...]
+    kernels = kernels if axes[1] is None else jnp.moveaxis(kernels, 0, axes[1])
+    assert_close(
+        value_and_gradients(jax.vmap(product, axes), inputs, kernels),
+        value_and_gradients(jax.vmap(jnp.matmul, axes), inputs, kernels),
+    )
 
 
 @pytest.mark.parametrize("legal", [None, normal(6, 5).at[:, 1].set(1) > 0])
