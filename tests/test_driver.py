@@ -150,6 +150,6 @@ def test_fit_on_an_accelerator_runs_fixed_programs_to_the_same_end(monkeypatch, 
     run = fit(config, seeds=2, out=tmp_path)
     assert_array_equal(run.metrics["count"], [[4, 11, 18.5]] * 2)
     assert run.policy(1) == 22
-    for compiled in (programs[-1]._chunk, programs[-1]._single, programs[-1]._end_log):
-        waits = re.findall(r" (?:while|conditional)\(.*", compiled.as_text())
+    for compiling in (programs[-1]._chunk, programs[-1]._single, programs[-1]._end_log):
+        waits = re.findall(r" (?:while|conditional)\(.*", compiling.result().as_text())
         assert all("known_trip_count" in line for line in waits)

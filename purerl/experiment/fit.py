@@ -70,9 +70,9 @@ def fit(
         `[points, seeds, logs]`. If runs diverge, the others go on, and one warning names them.
 
     Example:
-        config = purerl.A2CConfig(env="CartPole-v1")
-        run = purerl.fit(config, seeds=4, sweep={"gamma": [0.9, 0.99]}, out="runs/a2c")
-        run.metrics["episode_return"]  # [2, 4, 100]
+        >>> swept = purerl.fit(config, seeds=3, sweep={"gamma": [0.9, 0.99]}, progress=False)
+        >>> swept.metrics["episode_return"].shape  # [gammas, seeds, logs]
+        (2, 3, 5)
     """
     plan = Plan.checked(config, seeds, sweep, data_parallel, keep_best)
     seconds = fields.real_number("checkpoint_seconds", checkpoint_seconds, at_least=0)
@@ -109,7 +109,7 @@ def fit(
             own = fingerprints.own_pieces(plan.config, setup, env, env_params, network)
             pieces = {"own_pieces": own, "given": given.described(policies)}
             if not path.exists():  # A run that is refused should leave no folder behind.
-                programs.of(0, plan.parts[0]).compile()
+                programs.of(0, plan.parts[0]).compile(with_start=True)
             plan = stack.enter_context(folder.claim(path, plan, pieces, policies, extend))
             if extend:
                 continuing.warn_of_schedules(folder.read_plan(path)[0], plan, optimizer is not None)

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import chex
 import jax
@@ -13,7 +13,7 @@ from flax import struct
 from jax import Array
 from jax.sharding import Mesh, NamedSharding
 
-from purerl.aliases import EnvParams, Tree
+from purerl.aliases import EnvParams, Foreign, Tree
 from purerl.driver import steps
 from purerl.driver.logs import log_lengths
 from purerl.driver.steps import LoopState
@@ -28,6 +28,7 @@ from purerl.learning.interface import Algorithm, Setup
 from purerl.training import build
 
 Settings = dict[str, Array]  # A run's seed and swept values.
+Compiling = Future[jax.stages.Compiled]
 
 _SPLIT = jax.P((RUNS, REPLICAS))
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
@@ -68,10 +69,10 @@ class Program:
         )
         # Unless told, XLA leaves an array with no entries unsplit, and the next program refuses it.
         start = jax.jit(self._over_runs(self._start_one, 1), out_shardings=self._sharding)
-        self._start = start.trace(settings)
+        self._traced_start = start.trace(settings)
         self.shapes: LoopState = jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=self._sharding),
-            self._start.out_info,
+            self._traced_start.out_info,
         )
         total = sum(
             math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(self.shapes)
@@ -85,20 +86,24 @@ class Program:
             for name, like in settings.items()
         }
         self._policies = jax.jit(self._over_runs(self._policy_one, 2))
+        # XLA compiles one program while Python traces the next. An accelerator's compiler times
+        # its kernels, so there the programs take turns.
+        self._compiler = ThreadPoolExecutor(None if self._on_cpu else 1)
 
     def start(self) -> LoopState:
-        self.compile()
-        return self._run(self._start.lower().compile())
+        self.compile(with_start=True)
+        return self._run(self._start)
 
-    def compile(self) -> None:
+    def compile(self, *, with_start: bool = False) -> None:
         """Also refuses, before anything is allocated, training that cannot fit in memory."""
-        chunk: Any = self._chunk.memory_analysis()
-        log: Any = self._end_log.memory_analysis()
+        begun = [*([self._start] if with_start else []), self._chunk, self._end_log]
+        usage: list[Foreign] = [each.result().memory_analysis() for each in begun]
+        chunk, log = usage[-2:]
         needed = chunk.argument_size_in_bytes + max(
             chunk.temp_size_in_bytes, log.temp_size_in_bytes
         )
         devices.check_memory(needed, self.mesh, f"training {self.plan.size:,} run(s)")
-        row = self._end_log.out_info[1]
+        row = self._end_log.result().out_info[1]
         best.check_metric(self.plan.keep_best, [*row.names, *self.shapes.tally.names])
 
     def advance(self, loop: LoopState, iterations: int) -> LoopState:
@@ -147,23 +152,27 @@ class Program:
         return grouped.reshape(groups * per_device, replicas, *rest)[: self.plan.size]
 
     @functools.cached_property
-    def _chunk(self) -> jax.stages.Compiled:
+    def _start(self) -> Compiling:
+        return self._compiler.submit(self._traced_start.lower().compile)
+
+    @functools.cached_property
+    def _chunk(self) -> Compiling:
         if self._on_cpu:
             return self._compiled(self._advance_one, np.int32(0), donate=True)
         block = functools.partial(self._advance_one, iterations=self.block)
         return self._compiled(block, donate=True)
 
     @functools.cached_property
-    def _single(self) -> jax.stages.Compiled:
+    def _single(self) -> Compiling:
         return self._compiled(functools.partial(self._advance_one, iterations=1), donate=True)
 
     @functools.cached_property
-    def _end_log(self) -> jax.stages.Compiled:
+    def _end_log(self) -> Compiling:
         return self._compiled(self._end_log_one, np.int32(0), donate=False)
 
     def _compiled(
         self, one_run: Callable[..., chex.ArrayTree], *shared: np.int32, donate: bool
-    ) -> jax.stages.Compiled:
+    ) -> Compiling:
         """`one_run(settings, loop, *shared)`, for all runs."""
         jitted = jax.jit(
             self._over_runs(one_run, 2, len(shared)),
@@ -171,9 +180,10 @@ class Program:
             out_shardings=self._sharding,
             compiler_options=_CPU_OPTIONS if self._on_cpu else None,
         )
-        return jitted.lower(self._settings, self.shapes, *shared).compile()
+        return self._compiler.submit(jitted.lower(self._settings, self.shapes, *shared).compile)
 
-    def _run(self, compiled: jax.stages.Compiled, *arguments: Tree) -> Tree:
+    def _run(self, program: Compiling, *arguments: Tree) -> Tree:
+        compiled = program.result()
         return with_own_errors(self._setup.env, lambda: compiled(self._settings, *arguments))
 
     def _results(self, tree: chex.ArrayTree) -> chex.ArrayTree:

@@ -11,6 +11,7 @@ from jax import Array
 
 from purerl.aliases import Carry, Features, Key, Params, Shape
 from purerl.envs.spec import Observation, Spec
+from purerl.kernels.keys import fast
 from purerl.kernels.shared_rows import with_agent_ids
 from purerl.maths.axes import leading_size
 from purerl.networks.layers import MLP, Encoder
@@ -70,7 +71,7 @@ class Network(nn.Module, kw_only=True):
         # A user's orthogonal initialiser calls LAPACK, which must not be batched.
         if self.user_modules():
             return jax.custom_batching.sequential_vmap(initialize)(key)
-        return initialize(key)
+        return fast(initialize)(key)
 
     @nn.nowrap
     def initial_carry(self, batch: Shape) -> Carry:

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 DIVERGED = "diverged"
 
@@ -21,7 +22,7 @@ def learned_arrays(policy: chex.ArrayTree) -> list[Array | np.ndarray | np.numbe
 
 
 def has_diverged(policy: chex.ArrayTree) -> Array:
-    return ~jnp.array([jnp.isfinite(leaf).all() for leaf in learned_arrays(policy)], bool).all()
+    return ~jnp.isfinite(ravel_pytree(learned_arrays(policy))[0]).all()
 
 
 def is_finite(policy: chex.ArrayTree) -> bool:

@@ -168,7 +168,7 @@ def test_choosing_a_policy_explains_the_choices(swept):
 def test_chunks_hold_replay_once():
     plan = one_part(small("dqn", buffer_size=200_000), 8)
     program = Program(plan, make_setup(plan.config, *[None] * 6), make_mesh(plan, None))
-    usage = program._chunk.memory_analysis()
+    usage = program._chunk.result().memory_analysis()
     assert usage.temp_size_in_bytes < 0.02 * usage.alias_size_in_bytes
 
 

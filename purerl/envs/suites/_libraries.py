@@ -1,9 +1,12 @@
 """Loading an optional library without its chatter, and knowing its objects without loading it."""
 
 import contextlib
+import importlib
 import io
+import sys
 import warnings
 from collections.abc import Iterator
+from types import ModuleType
 
 from purerl.aliases import Foreign
 from purerl.envs.extras import require
@@ -19,6 +22,30 @@ def quietly() -> Iterator[None]:
 def load(module: str, extra: str) -> Foreign:
     with quietly():
         return require(module, extra)
+
+
+@contextlib.contextmanager
+def deferring(*modules: str) -> Iterator[None]:
+    """Code that imports one of `modules` in here gets a stand-in, which loads it on first use."""
+    stand_ins = [_StandIn(name) for name in modules if name not in sys.modules]
+    sys.modules.update({each.__name__: each for each in stand_ins})
+    try:
+        yield
+    finally:
+        for each in stand_ins:
+            each.step_aside()
+
+
+class _StandIn(ModuleType):
+    def __getattr__(self, name: str) -> Foreign:
+        if name.startswith("__"):  # Tools that walk through every module ask for these.
+            raise AttributeError(name)
+        self.step_aside()
+        return getattr(importlib.import_module(self.__name__), name)
+
+    def step_aside(self) -> None:
+        if sys.modules.get(self.__name__) is self:
+            del sys.modules[self.__name__]
 
 
 def descends_from(source: Foreign, *classes: str) -> bool:

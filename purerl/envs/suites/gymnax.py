@@ -11,6 +11,7 @@ import numpy as np
 from purerl.aliases import EnvParams, EnvState, Features, Foreign, Key, Tree
 from purerl.envs import options, pictures
 from purerl.envs.interface import Env, Step
+from purerl.envs.suites._libraries import deferring
 from purerl.kernels.keys import fast
 
 BARE_NAMES = True
@@ -27,15 +28,12 @@ _DRAWN = ("Catch-bsuite", "Pong-misc", "PointRobot-misc", "MetaMaze-misc", "Four
 
 
 def names() -> list[str]:
-    import gymnax
-
-    return list(gymnax.registered_envs)
+    return list(_library().registered_envs)
 
 
 def make(name: str, kwargs: Mapping[str, object], params: EnvParams) -> Env:
     """Each of `kwargs` goes to the constructor or to the parameters, whichever has that name."""
-    import gymnax
-
+    gymnax = _library()
     if params is not None and not hasattr(params, "__dataclass_fields__"):
         raise ValueError(f"env_params must be {name}'s EnvParams; for a dict, use env_kwargs")
     factory = gymnax.registration._registry[name]
@@ -152,6 +150,13 @@ class GymnaxEnv(Env):
         if self._built_in and hasattr(self.observation_space, "n"):
             return obs.astype(np.min_scalar_type(self.observation_space.n - 1))
         return obs
+
+
+def _library() -> Foreign:
+    """Nine tenths of gymnax's import goes to libraries that only its pictures need."""
+    with deferring("seaborn", "matplotlib.pyplot"):
+        import gymnax
+    return gymnax
 
 
 def _for_constructor(kwargs: Mapping[str, object], accepted: Tree) -> dict[str, object]:
