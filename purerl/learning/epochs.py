@@ -3,9 +3,11 @@
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 
 from purerl.aliases import Key, Metrics, Tree
 from purerl.kernels.keys import aside, split
+from purerl.kernels.occasional import only_if
 from purerl.kernels.permutation import permutations
 from purerl.learning.config import Config
 from purerl.learning.update_metrics import scan_means
@@ -32,7 +34,7 @@ def in_epochs(
         key: Shuffles the rows, and gives each update a key of its own.
         num_epochs, num_minibatches: The second must divide the number of rows.
         axis: 1 deals `[time, env]` arrays by environment, and keeps sequences whole.
-        refresh: `learner -> batch`, to make the batch anew after each epoch.
+        refresh: `learner -> batch`, to make the batch anew between epochs.
 
     Example:
         >>> def add(total, numbers, key):
@@ -52,17 +54,20 @@ def in_epochs(
         )
     order = permutations(key, num_epochs, rows).reshape(*shape, -1)
 
-    def epoch(now: tuple[Tree, Tree], deal: Tree) -> tuple[tuple[Tree, Tree], Metrics]:
-        learner, batch = now
+    def epoch(now: tuple[Tree, Tree], planned: Tree) -> tuple[tuple[Tree, Tree], Metrics]:
+        (learner, batch), (number, deal) = now, planned
 
         def on_minibatch(learner: Tree, dealt: Tree) -> tuple[Tree, Metrics]:
             indices, key = dealt
             return update(learner, take(batch, indices, axis), key)
 
         learner, metrics = scan_means(on_minibatch, learner, deal)
-        return (learner, batch if refresh is None else refresh(learner)), metrics
+        if refresh is not None:
+            batch = only_if(number < num_epochs - 1, lambda _: refresh(learner), batch)
+        return (learner, batch), metrics
 
-    (learner, _), metrics = scan_means(epoch, (learner, batch), (order, split(aside(key), shape)))
+    plan = (jnp.arange(num_epochs), (order, split(aside(key), shape)))
+    (learner, _), metrics = scan_means(epoch, (learner, batch), plan)
     return learner, metrics
 
 
