@@ -186,3 +186,30 @@ def test_engines_train_and_pass_the_check(name):
     metrics = jax.jit(purerl.make_train(config))(KEY).metrics
     assert np.isfinite([metrics["loss"], metrics["eval_return"]]).all()
     assert purerl.check_env(config.env) == []
+
+
+def test_one_copys_whole_number_does_not_round_anothers_info():
+    class Mixed(Counting):
+        def step(self, action):
+            return *super().step(action)[:4], {"bonus": 0.5 if action == 6 else 0}
+
+    env = load_task(Mixed).env.inner
+    _, link = env.pools.reset(np.arange(2))
+    step = env.pools.step(link, np.arange(2), np.array([5, 6]))
+    env.close()
+    assert step.info["bonus"].tolist() == [0, 0.5]
+
+
+def test_an_environment_is_probed_with_a_legal_action():
+    class Strict(gymnasium.Env):
+        action_space = spaces.Discrete(50, start=1)
+        observation_space = spaces.Dict(action_mask=spaces.MultiBinary(50))
+
+        def reset(self, *, seed=None, options=None):
+            return {"action_mask": np.int8(np.arange(50) == 6)}, {}
+
+        def step(self, action):
+            assert action == 7
+            return self.reset()[0], 1.0, True, False, {}
+
+    assert_array_equal(rollout_of(Strict, 2)[0].action, 6)

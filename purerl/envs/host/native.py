@@ -1,13 +1,16 @@
 """Between purerl's arrays and the values that Gymnasium's spaces hold. All have a batch axis."""
 
+import collections
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import jax
 import numpy as np
 
-from purerl.aliases import Space, Tree
+from purerl.aliases import Foreign, Space, Tree
 from purerl.envs import spaces
+
+_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 
 def as_native(space: Space, action: Tree) -> Tree:
@@ -23,14 +26,22 @@ def as_native(space: Space, action: Tree) -> Tree:
     return values if isinstance(space.spaces, Mapping) else tuple(values.values())
 
 
-def any_action(space: Space) -> Tree:
-    """A batch of one action, always the same. With agents, `space` is a dict by name."""
+def any_action(space: Space, obs: Tree) -> Tree:
+    """A batch of one legal action, always the same. With agents, both are dicts by name."""
     if isinstance(space, dict):
-        return {agent: any_action(own) for agent, own in space.items()}
-    spaces.read_actions(space)
+        return {agent: any_action(own, obs[agent]) for agent, own in space.items()}
+    actions, _ = spaces.read_actions(space)
+    if actions.kind == "discrete" and not space.shape and hasattr(space, "start"):
+        masks = [leaf for path, leaf in jax.tree.leaves_with_path(obs) if _is_mask(path)]
+        if masks:
+            return np.array([space.start + np.argmax(masks[0] != 0)])
     space = copy.deepcopy(space)
     space.seed(0)
     return jax.tree.map(lambda leaf: np.asarray(leaf)[None], space.sample())
+
+
+def _is_mask(path: jax.tree_util.KeyPath) -> bool:
+    return jax.tree_util.keystr(path[-1:], simple=True) == "action_mask"
 
 
 def check_observable(space: Space) -> None:
@@ -44,14 +55,13 @@ def check_observable(space: Space) -> None:
         check_observable(part)
 
 
-def scalars(info: Mapping[str, object]) -> dict[str, np.ndarray]:
-    """The entries of a batch's `info` that are one number for each copy."""
-    return {
-        name: values.astype(np.float32)
-        for name, values in info.items()
-        if isinstance(name, str)
-        and not name.startswith("_")
-        and isinstance(values, np.ndarray)
-        and values.ndim == 1
-        and values.dtype.kind in "biuf"
-    }
+def scalars(infos: Sequence[Mapping[str, Foreign]]) -> dict[str, np.ndarray]:
+    """The entries of the copies' `info` that are single numbers. A copy that lacks one has 0."""
+    found: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(len(infos), np.float32))
+    for row, info in enumerate(infos):
+        for name, value in info.items():
+            is_array = isinstance(value, np.ndarray) and not value.ndim
+            is_number = isinstance(value[()] if is_array else value, _NUMBERS)
+            if is_number and isinstance(name, str) and not name.startswith("_"):
+                found[name][row] = value
+    return dict(found)

@@ -55,36 +55,45 @@ def adapt(source: Foreign, params: EnvParams) -> Env | None:
 
 
 class _Vector:
+    """Gymnasium's own vector would round each entry of `info` to the first copy's type."""
+
     agents: Sequence[str] = ()
 
     def __init__(self, copies: Sequence[Foreign]) -> None:
-        from gymnasium.vector import AutoresetMode, SyncVectorEnv
+        from gymnasium.vector import utils
 
+        self._copies, self._utils = copies, utils
         self.action_space = copies[0].action_space
         self.observation_space = copies[0].observation_space
         native.check_observable(self.observation_space)
-        # Resetting on the next step would make a transition between episodes. Resetting on the
-        # same one loses the last observation of an environment that reuses its array.
-        self._envs: Foreign = SyncVectorEnv(
-            [lambda env=env: env for env in copies],  # type: ignore[misc]
-            autoreset_mode=AutoresetMode.DISABLED,
-        )
+        self._actions = utils.batch_space(self.action_space, len(copies))
 
     def reset(self, seeds: np.ndarray) -> Features:
-        return self._envs.reset(seed=seeds.tolist())[0]
+        pairs = zip(self._copies, seeds.tolist(), strict=True)
+        return self._stacked([env.reset(seed=seed)[0] for env, seed in pairs])
 
     def step(self, action: Tree) -> Step:
-        action = native.as_native(self.action_space, action)
-        final_obs, reward, terminated, truncated, info = self._envs.step(action)
-        obs, done = final_obs, terminated | truncated
-        if done.any():
-            obs, _ = self._envs.reset(options={"reset_mask": done})
-        info = native.scalars(info)
-        return Step(obs, None, reward, terminated, truncated, info, final_obs=final_obs)
+        actions = self._utils.iterate(self._actions, native.as_native(self.action_space, action))
+        results = [env.step(own) for env, own in zip(self._copies, actions, strict=True)]
+        seen, rewards, terminated, truncated, infos = map(list, zip(*results, strict=True))
+        # These are copied before any reset, as an environment may reuse its array.
+        obs = final_obs = self._stacked(seen)
+        info, reward = native.scalars(infos), np.hstack(rewards)
+        is_over, is_cut = (np.array(list(map(bool, flags))) for flags in (terminated, truncated))
+        if ended := np.flatnonzero(is_over | is_cut).tolist():
+            for row in ended:
+                seen[row] = self._copies[row].reset()[0]
+            obs = self._stacked(seen)
+        return Step(obs, None, reward, is_over, is_cut, info, final_obs=final_obs)
 
     def render(self) -> np.ndarray:
         with pictures.without_a_screen():
-            return picture_of(self._envs.envs[0])
+            return picture_of(self._copies[0])
 
     def close(self) -> None:
-        self._envs.close()
+        for env in self._copies:
+            env.close()
+
+    def _stacked(self, observations: Sequence[Features]) -> Features:
+        empty = self._utils.create_empty_array(self.observation_space, len(observations))
+        return self._utils.concatenate(self.observation_space, observations, empty)
