@@ -11,9 +11,10 @@ import jax
 import tyro
 
 import purerl
-from benchmarks import launches, peers, report
+from benchmarks import launches, pages
 from benchmarks.cards import CARDS, chosen, compile_only_device, planned_bytes, work_without_a_card
 from benchmarks.measuring import RESULTS
+from benchmarks.peers import in_rejax
 from benchmarks.workloads import COUNTED
 
 SEEDS = 256
@@ -22,7 +23,7 @@ ITERATIONS = 2309
 _FEWEST_ITERATIONS = 1000
 PEER = "Rejax"
 SAVED = RESULTS / "accelerator.json"
-PAGE = report.DOCS / "accelerators.md"
+PAGE = pages.DOCS / "accelerators.md"
 
 
 def compile_train(config: Any, device: Any) -> jax.stages.Compiled:
@@ -32,7 +33,7 @@ def compile_train(config: Any, device: Any) -> jax.stages.Compiled:
 def compile_rejax(config: Any, device: Any) -> jax.stages.Compiled:
     # Rejax fills its replay inside the iteration loop, so it needs no budget for a warm-up.
     timesteps = config.num_iterations * config.timesteps_per_iteration
-    train = peers.rejax_train(dataclasses.replace(config, total_timesteps=timesteps))
+    train = in_rejax.make_train(dataclasses.replace(config, total_timesteps=timesteps))
     return _compile_over_seeds(train, device)
 
 
@@ -99,19 +100,19 @@ def record(card: str, name: str, program: str, cell: Mapping[str, Any]) -> None:
     results = json.loads(SAVED.read_text()) if SAVED.exists() else {}
     results.setdefault(card, {}).setdefault(name, {})[program] = cell
     SAVED.write_text(json.dumps(results, indent=1, sort_keys=True) + "\n")
-    report.fill(PAGE, {"counts": counts_table(results)})
+    pages.fill(PAGE, {"counts": counts_table(results)})
 
 
 def counts_table(results: Mapping[str, Any]) -> str:
     rows, versions = [], set()
     for card, name in itertools.product(CARDS, COUNTED):
         if cells := results.get(card, {}).get(name):
-            title = report.NAMES.get(name, name.upper())
+            title = pages.NAMES.get(name, name.upper())
             rows.append([card, title, *(_shown(cells.get(program)) for program in PROGRAMS)])
             versions.update(cell["jax"] for cell in cells.values())
     header = ["Card", "Algorithm", *(f"{each}: launches / waits / MB" for each in PROGRAMS)]
     caption = f"**{SEEDS} seeds, compiled with jax {' and '.join(sorted(versions))}**"
-    return f"{caption}\n\n{report.table(header, rows)}"
+    return f"{caption}\n\n{pages.table(header, rows)}"
 
 
 def _shown(cell: Mapping[str, Any] | None) -> str:

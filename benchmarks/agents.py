@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 import purerl
-from benchmarks import measuring, report
+from benchmarks import measuring, pages
 from purerl.algorithms import CONFIGS
 
 SAVED = measuring.RESULTS / "agents.json"
@@ -29,9 +29,9 @@ def main() -> None:
         slower = np.median(np.divide(few["rates"], many["rates"]))
         memory = f"{many['bytes'] / 1e6:,.0f} ({many['bytes'] / few['bytes']:.0f}x)"
         time = f"{1e6 / np.median(many['rates']):,.0f} ({slower:.0f}x)"
-        rows.append([report.NAMES[algorithm], memory, time])
-    table = report.table(["Algorithm", "MB", "Microseconds a timestep"], rows)
-    report.fill(report.DOCS / "multi_agent.md", {"agents": table})
+        rows.append([pages.NAMES[algorithm], memory, time])
+    table = pages.table(["Algorithm", "MB", "Microseconds a timestep"], rows)
+    pages.fill(pages.DOCS / "multi_agent.md", {"agents": table})
     print(table)
 
 

@@ -1,11 +1,17 @@
-"""Timing programs in alternation, and recording the machine."""
+"""Timing programs in alternation, and keeping the results by machine."""
 
+import contextlib
 import importlib.metadata
+import json
+import multiprocessing
 import os
 import platform
 import re
+import subprocess
+import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +21,9 @@ import numpy as np
 
 import purerl
 
-RESULTS = Path(__file__).parent / "results"
+ROOT = Path(__file__).parent.parent
+RESULTS = ROOT / "benchmarks/results"
+RELEASE = "7fa404b"
 ROUNDS = 5
 
 Rate = Callable[[], float]
@@ -36,6 +44,38 @@ def machine() -> dict[str, Any]:
         "python": platform.python_version(),
         **{name: importlib.metadata.version(name) for name in ("jax", "flax", "gymnax", "jaxmarl")},
     }
+
+
+def store(machine: Mapping[str, Any], name: str, row: Mapping[str, Any]) -> None:
+    """Replace one row in the file of this device and version of JAX, and keep the others."""
+    device = "-".join(re.findall(r"\w+", machine["device"].lower()))
+    path = RESULTS / f"speed-{device}-{machine['cores']}-cores-jax{machine['jax']}.json"
+    rows = json.loads(path.read_text())["rows"] if path.exists() else {}
+    path.write_text(json.dumps({"machine": machine, "rows": rows | {name: row}}, indent=1) + "\n")
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """So that nothing is already imported, compiled or allocated."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+@contextlib.contextmanager
+def empty_cache() -> Iterator[None]:
+    """A first compile is then cold, and `fit` need not repeat it in every round."""
+    with tempfile.TemporaryDirectory() as cache:
+        jax.config.update("jax_compilation_cache_dir", cache)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        yield
+
+
+@contextlib.contextmanager
+def source_at(commit: str) -> Iterator[Path]:
+    """A folder that holds the package as it was."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", commit, "purerl"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        yield Path(folder)
 
 
 def alternate(rates: Mapping[str, Rate]) -> dict[str, list[float]]:
@@ -69,12 +109,34 @@ def compiled(
     """Timesteps a second of a function of `[seeds]` keys, and its cost to compile and to hold."""
     keys, started = jax.random.split(jax.random.key(0), seeds), time.perf_counter()
     executable = jax.jit(program).lower(keys).compile()
+    return timed(lambda: executable(keys), seeds * timesteps), _cost(executable, started)
+
+
+def carrying_on(config: Any) -> tuple[Rate, dict[str, float]]:
+    """Like `compiled`, for one seed that trains on at each call, with its simulators still open."""
+    algorithm, iterations = purerl.make_algorithm(config), config.num_iterations
+    state, started = jax.jit(algorithm.init)(jax.random.key(0)), time.perf_counter()
+    train = jax.jit(
+        lambda state: jax.lax.scan(lambda now, _: algorithm.step(now), state, length=iterations),
+        donate_argnums=0,
+    )
+    executable = train.lower(state).compile()
+    cost = _cost(executable, started)
+
+    def run() -> Any:
+        nonlocal state
+        state, metrics = executable(state)
+        return metrics
+
+    return timed(run, iterations * config.timesteps_per_iteration), cost
+
+
+def _cost(executable: jax.stages.Compiled, started: float) -> dict[str, float]:
     seconds, usage = time.perf_counter() - started, executable.memory_analysis()
-    cost = {
+    return {
         "compile_seconds": seconds,
         "bytes": usage.temp_size_in_bytes + usage.output_size_in_bytes,
     }
-    return timed(lambda: executable(keys), seeds * timesteps), cost
 
 
 def fit_rate(config: Any, seeds: int, *, until_return: bool = False, **options: Any) -> float:

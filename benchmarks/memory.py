@@ -8,13 +8,13 @@ import jax
 import tyro
 
 import purerl
-from benchmarks import report
+from benchmarks import pages
 from benchmarks.cards import CARDS, chosen, compile_only_device, planned_bytes, work_without_a_card
 from benchmarks.measuring import RESULTS
 
 CARD = CARDS["T4"]
 SAVED = RESULTS / "memory.json"
-PAGE = report.DOCS / "suites.md"
+PAGE = pages.DOCS / "suites.md"
 
 
 def _playground(name: str) -> purerl.PPOConfig:
@@ -78,7 +78,7 @@ def record(name: str, cell: Mapping[str, Any]) -> None:
         for each, config in RUNS.items()
         if each in results
     ]
-    report.fill(PAGE, {"memory": report.table(header, rows)})
+    pages.fill(PAGE, {"memory": pages.table(header, rows)})
 
 
 if __name__ == "__main__":

@@ -1,31 +1,25 @@
 """Time what an option costs: `python -m benchmarks.options`. Run nothing else meanwhile."""
 
-import json
-
 import jax
 import numpy as np
 import tyro
 
 import purerl
-from benchmarks import measuring, report
+from benchmarks import measuring, speed_report
 from benchmarks.workloads import OPTIONS, Option
-
-SAVED = measuring.RESULTS / "options.json"
 
 
 def main(only: tuple[str, ...] = ()) -> None:
-    """Measure, then update results/options.json and the table in docs/performance.md.
+    """Measure, then update this machine's file in results/ and the table in the docs.
 
     Args:
         only: The rows to measure, if not all.
     """
-    results = json.loads(SAVED.read_text()) if SAVED.exists() else {}
     for name in only or OPTIONS:
-        results[name] = {"machine": measuring.machine(), "ratios": times_as_long(OPTIONS[name])}
-    SAVED.write_text(json.dumps(results, indent=1) + "\n")
-    table = report.options_table(results)
-    report.fill(report.DOCS / "performance.md", {"options": table})
-    print(table)
+        row = {"ratios": times_as_long(OPTIONS[name])}
+        measuring.store(measuring.machine(), f"option/{name}", row)
+        print(f"{name}: {speed_report.spread(row['ratios'], '{:.2f}')} times as long", flush=True)
+    speed_report.update()
 
 
 def times_as_long(option: Option) -> list[float]:

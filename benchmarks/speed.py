@@ -2,12 +2,9 @@
 
 import dataclasses
 import functools
-import json
-import multiprocessing
-import os
-import re
+import importlib.metadata
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
@@ -16,88 +13,94 @@ import jax
 import tyro
 
 import purerl
-from benchmarks import measuring, peers, profiling, report
+from benchmarks import measuring, profiling, speed_report, workloads
+from benchmarks.peers import in_jaxnasium, in_rejax, plain_dqn, stable_baselines
 from benchmarks.workloads import WORKLOADS, Workload, flops_per_timestep
+
+PACKAGES = ("rejax", "jaxnasium", "flashbax", "stable-baselines3", "sbx-rl", "torch")
 
 
 def main(only: tuple[str, ...] = ()) -> None:
-    """Measure, write results/speed-<device>-jax<version>.json, and print the table.
+    """Measure, then update this machine's file in results/ and the tables in the docs.
 
     Args:
-        only: Rows to measure, from the workloads' names, "overhead", "growth" and "profile".
+        only: Rows to measure, from the workloads' names, "overhead", "profile" and "seeds".
     """
-    for name in only or (*WORKLOADS, "overhead", "growth", "profile"):
-        # A process for each row, so that every compile is cold.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            machine, row = pool.submit(measure, name).result()
-        device = "-".join(re.findall(r"\w+", machine["device"].lower()))
-        path = measuring.RESULTS / f"speed-{device}-jax{machine['jax']}.json"
-        results = json.loads(path.read_text()) if path.exists() else {}
-        if results.get("machine") != machine:
-            results = {"machine": machine, "rows": {}}
-        results["rows"][name] = row
-        path.write_text(json.dumps(results, indent=1) + "\n")
-        print("measured", name, flush=True)
-    print(*report.speed_tables(results).values(), sep="\n\n")
+    for name in only or (*WORKLOADS, "overhead", "profile", "seeds"):
+        machine, row = measuring.in_new_process(measure, name)
+        if row is not None:
+            measuring.store(machine, name, row)
+            print("measured", name, flush=True)
+    print(speed_report.update())
 
 
-def measure(name: str) -> tuple[dict[str, Any], dict[str, Any]]:
+def measure(name: str) -> tuple[dict[str, Any], dict[str, Any] | None]:
     purerl.use_all_cores()
-    with tempfile.TemporaryDirectory() as cache:
-        jax.config.update("jax_compilation_cache_dir", cache)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-        others = {"overhead": overhead, "growth": growth, "profile": profile}
+    with measuring.empty_cache():
+        others = {"overhead": overhead, "profile": profile, "seeds": seeds_on_an_accelerator}
         return measuring.machine(), others[name]() if name in others else compare(WORKLOADS[name])
 
 
 def compare(workload: Workload) -> dict[str, Any]:
     config, seeds = workload.config, workload.seeds
-    train = jax.vmap(purerl.make_train(config))
     rates, costs = {"ceiling": measuring.ceiling()}, {}
-    rates["vmap"], costs["vmap"] = measuring.compiled(train, seeds, config.total_timesteps)
-    if workload.peer is not None:
-        rates["peer"], costs["peer"] = peer(workload)
-    if workload.targets[1] is not None:
+    if ":" in config.env:  # The peers are not charged for opening their simulators either.
+        rates["vmap"], costs["vmap"] = measuring.carrying_on(config)
+    else:
+        train = jax.vmap(purerl.make_train(config))
+        rates["vmap"], costs["vmap"] = measuring.compiled(train, seeds, config.total_timesteps)
+    if seeds > 1:
         rates["fit"] = functools.partial(measuring.fit_rate, config, seeds)
+    configs = {
+        name: dataclasses.replace(config, total_timesteps=timesteps)
+        for name, timesteps in workload.peers.items()
+    }
+    for name, own in configs.items():
+        if name in stable_baselines.MODULES:
+            rates[name], costs[name] = stable_baselines.fastest(name, own)
+        else:
+            program = jax.vmap(IN_JAX[name](own))
+            rates[name], costs[name] = measuring.compiled(program, seeds, own.total_timesteps)
+    if configs and seeds > 1 and seeds % jax.device_count() == 0:
+        best = max(configs.keys() & IN_JAX.keys(), key=lambda name: rates[name]())
+        program, timesteps = sharded(IN_JAX[best](configs[best])), workload.peers[best]
+        rates["sharded"] = measuring.compiled(program, seeds, timesteps)[0]
     return {
         "rates": measuring.alternate(rates),
         "costs": costs,
         "flops": flops_per_timestep(config),
+        "versions": {name: importlib.metadata.version(name) for name in PACKAGES},
     }
 
 
-def peer(workload: Workload) -> tuple[measuring.Rate, dict[str, Any]]:
-    timesteps = workload.peer_timesteps or workload.config.total_timesteps
-    config = dataclasses.replace(workload.config, total_timesteps=timesteps)
-    if workload.peer == "Rejax":
-        return measuring.compiled(jax.vmap(peers.rejax_train(config)), workload.seeds, timesteps)
-    if workload.peer == "sbx":
-        return measuring.timed(peers.sbx_run(config), timesteps), {}
-    if workload.peer == "linen.Conv":
+def with_flax_convolutions(config: Any) -> Callable[[jax.Array], Any]:
+    def convolution(features: int) -> nn.Module:
+        return nn.Conv(features, (3, 3), padding="VALID")
 
-        def convolution(features: int) -> nn.Module:
-            return nn.Conv(features, (3, 3), padding="VALID")
+    return mock.patch("purerl.networks.layers.Convolution", convolution)(purerl.make_train(config))
 
-        with mock.patch("purerl.networks.layers.Convolution", convolution):
-            return measuring.compiled(
-                jax.vmap(purerl.make_train(config)), workload.seeds, timesteps
-            )
 
-    def on_threads(count: int) -> measuring.Rate:
-        return measuring.timed(peers.stable_baselines_run(config, count), timesteps)
+IN_JAX = {
+    workloads.REJAX: in_rejax.make_train,
+    workloads.JAXNASIUM: in_jaxnasium.make_train,
+    workloads.PLAIN: plain_dqn.make_train,
+    workloads.CONVOLUTION: with_flax_convolutions,
+}
 
-    on_threads(1)()  # Torch's first call is slow.
-    threads = max({1, os.cpu_count() or 1}, key=lambda count: on_threads(count)())
-    return on_threads(threads), {"threads": threads}
+
+def sharded(train: Callable[[jax.Array], Any]) -> Callable[[jax.Array], Any]:
+    """Seeds split over the devices, as `fit` splits them."""
+    mesh, split = jax.sharding.Mesh(jax.devices(), ("seeds",)), jax.P("seeds")
+    return jax.shard_map(
+        jax.vmap(train), mesh=mesh, in_specs=split, out_specs=split, check_vma=False
+    )
 
 
 def overhead() -> dict[str, Any]:
     """`fit`, with a progress bar and a run folder, against the bare sharded program."""
     seeds = 8 * jax.device_count()
-    config = dataclasses.replace(WORKLOADS["a2c"].config, total_timesteps=2_048_000)
-    mesh, split = jax.sharding.Mesh(jax.devices(), ("seeds",)), jax.P("seeds")
-    train = jax.vmap(purerl.make_train(config))
-    bare = jax.shard_map(train, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
+    config = dataclasses.replace(WORKLOADS["a2c"].config, total_timesteps=1_024_000)
+    bare = sharded(purerl.make_train(config))
     misses: list[int] = []
 
     def count_miss(event: str, **_: Any) -> None:
@@ -118,21 +121,19 @@ def overhead() -> dict[str, Any]:
     }
 
 
-def growth() -> dict[str, Any]:
-    """A2C against seeds, environments and budget. On an accelerator, also beside Rejax."""
-    on_cpu, base = jax.default_backend() == "cpu", WORKLOADS["a2c"].config
-    sizes = [(seeds, 16, 1) for seeds in ((2, 16, 160) if on_cpu else (1, 16, 128, 512, 2048))]
-    sizes += [(16, 160, 1), (16, 16, 10)]
-    points = []
-    for seeds, envs, scale in sizes:
-        timesteps = scale * (1_024_000 // seeds if on_cpu else 256_000)
-        config = dataclasses.replace(base, num_envs=envs, total_timesteps=timesteps, num_logs=10)
-        rate, cost = measuring.compiled(jax.vmap(purerl.make_train(config)), seeds, timesteps)
-        point = {"seeds": seeds, "envs": envs, "timesteps": timesteps, "bytes": cost["bytes"]}
-        if not on_cpu:
-            theirs = measuring.compiled(jax.vmap(peers.rejax_train(config)), seeds, timesteps)[0]
-            point["rates"] = measuring.alternate({"vmap": rate, "peer": theirs})
-        points.append(point | {"fit": measuring.fit_rate(config, seeds)})
+def seeds_on_an_accelerator() -> dict[str, Any] | None:
+    """A2C beside Rejax, from one seed to as many as fill the device."""
+    if jax.default_backend() == "cpu":
+        return None
+    config, points = WORKLOADS["a2c"].config, {}
+    trains = {"vmap": purerl.make_train(config), workloads.REJAX: in_rejax.make_train(config)}
+    for seeds in (1, 16, 128, 512, 2048):
+        points[str(seeds)] = measuring.alternate(
+            {
+                name: measuring.compiled(jax.vmap(train), seeds, config.total_timesteps)[0]
+                for name, train in trains.items()
+            }
+        )
     return {"points": points}
 
 
@@ -144,7 +145,7 @@ def profile() -> dict[str, Any]:
         timesteps = iterations * config.timesteps_per_iteration
         config = dataclasses.replace(config, total_timesteps=timesteps, num_logs=1)
         found[name] = profiling.shares(jax.vmap(purerl.make_train(config)), seeds)
-    return found
+    return {"shares": found}
 
 
 if __name__ == "__main__":

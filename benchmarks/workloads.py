@@ -6,19 +6,24 @@ from typing import Any, NamedTuple
 
 import purerl
 
+FASTEST, CEILING = "the fastest peer", "the ceiling"
+REJAX, JAXNASIUM, PLAIN, CONVOLUTION = "Rejax", "jaxnasium", "the plain loop", "linen.Conv"
+SB3, CONTRIB, SBX = "Stable-Baselines3", "sb3-contrib", "sbx"
+
 
 class Workload(NamedTuple):
-    """`targets` are for vmap and fit: ratios to the peer, or with no peer shares of the ceiling.
+    """A row of the speed benchmark.
 
-    A slow peer runs `peer_timesteps` of the budget, and rates are compared.
+    Attributes:
+        peers: Each one's timesteps. A slow peer runs part of the budget, and rates are compared.
+        targets: By what they are against: the ratio for vmap, and with several seeds for fit.
     """
 
     title: str
     config: Any
     seeds: int
-    peer: str | None
-    targets: tuple[float, float | None]
-    peer_timesteps: int | None = None
+    peers: dict[str, int]
+    targets: dict[str, tuple[float, ...]]
 
 
 _PLAIN = {"normalize_observations": False, "normalize_values": False, "hidden_sizes": (64, 64)}
@@ -73,55 +78,86 @@ _SPREAD = {
     "activation": "tanh",
     **_PPO,
 }
+_IQN = purerl.IQNConfig(
+    total_timesteps=4_000,
+    hidden_sizes=(64, 64, 64),
+    num_quantiles=32,
+    **_REPLAY | {"activation": "swish", "batch_size": 64, "buffer_size": 10_000},
+)
+_HOPPER = {"env": "gymnasium:Hopper-v5", "normalize_observations": False}
+_PONG = {
+    "env": "atari:Pong",
+    "image_encoder": "nature",
+    "activation": "relu",
+    "layer_norm": False,
+    "normalize_observations": False,
+}
 
 WORKLOADS = {
-    "a2c": Workload("A2C, CartPole, 16 seeds", _A2C, 16, "Rejax", (1.3, 1.8)),
-    "ppo": Workload(
-        "PPO, CartPole, 16 seeds",
-        purerl.PPOConfig(
-            env="CartPole-v1", total_timesteps=102_400, num_envs=4, activation="tanh", **_PPO
-        ),
+    "a2c": Workload(
+        "A2C, CartPole, 16 seeds",
+        _A2C,
         16,
-        "Rejax",
-        (1.4, 2.0),
-    ),
-    "dqn": Workload(
-        "DQN, CartPole, 4 seeds",
-        purerl.DQNConfig(total_timesteps=60_000, hidden_sizes=(64, 64), **_REPLAY),
-        4,
-        "Rejax",
-        (10, 14),
-        10_000,
-    ),
-    "qrdqn": Workload(
-        "QR-DQN, 20 quantiles, 1 seed", _QUANTILES, 1, "sb3-contrib", (5, None), 6_000
-    ),
-    "qrdqn200": Workload(
-        "QR-DQN, 200 quantiles, 1 seed",
-        dataclasses.replace(_QUANTILES, total_timesteps=10_000, num_quantiles=200),
-        1,
-        "sb3-contrib",
-        (70, None),
-        300,
+        {REJAX: 128_000, JAXNASIUM: 64_000},
+        {FASTEST: (2, 2.8)},
     ),
     "a2c1": Workload(
         "A2C, CartPole, 1 seed",
         dataclasses.replace(_A2C, total_timesteps=1_280_000),
         1,
-        "Stable-Baselines3",
-        (30, None),
-        64_000,
+        {REJAX: 640_000, JAXNASIUM: 640_000, SB3: 25_600},
+        {SB3: (30,)},
     ),
-    "sac": Workload("SAC, Pendulum, 4 seeds", _SAC, 4, "Rejax", (2, 3)),
-    "sac_sbx": Workload("SAC, Pendulum, 4 seeds", _SAC, 4, "sbx", (2, 3)),
-    "td3": Workload("TD3, Pendulum, 4 seeds", _TD3, 4, "Rejax", (2, 3)),
-    "td3_sbx": Workload("TD3, Pendulum, 4 seeds", _TD3, 4, "sbx", (2, 3)),
+    "ppo": Workload(
+        "PPO, CartPole, 16 seeds",
+        purerl.PPOConfig(
+            env="CartPole-v1", total_timesteps=51_200, num_envs=4, activation="tanh", **_PPO
+        ),
+        16,
+        {REJAX: 25_600, JAXNASIUM: 25_600},
+        {FASTEST: (1.7, 2.4)},
+    ),
+    "dqn": Workload(
+        "DQN, CartPole, 4 seeds",
+        purerl.DQNConfig(total_timesteps=40_000, hidden_sizes=(64, 64), **_REPLAY),
+        4,
+        {PLAIN: 40_000, REJAX: 3_000, JAXNASIUM: 10_000},
+        {PLAIN: (1.3, 2)},
+    ),
+    "qrdqn": Workload(
+        "QR-DQN, 20 quantiles, 1 seed", _QUANTILES, 1, {CONTRIB: 4_000}, {CONTRIB: (5,)}
+    ),
+    "qrdqn200": Workload(
+        "QR-DQN, 200 quantiles, 1 seed",
+        dataclasses.replace(_QUANTILES, total_timesteps=10_000, num_quantiles=200),
+        1,
+        {CONTRIB: 150},
+        {CONTRIB: (70,)},
+    ),
+    "pqn": Workload(
+        "PQN, CartPole, 4 seeds",
+        _PQN,
+        4,
+        {REJAX: 128_000, JAXNASIUM: 128_000},
+        {FASTEST: (1.5, 2)},
+    ),
+    "iqn": Workload("IQN, CartPole, 4 seeds", _IQN, 4, {REJAX: 3_000}, {FASTEST: (1.5, 2)}),
+    "sac": Workload(
+        "SAC, Pendulum, 4 seeds",
+        _SAC,
+        4,
+        {REJAX: 3_200, JAXNASIUM: 3_200, SBX: 3_200},
+        {FASTEST: (2, 3)},
+    ),
+    "td3": Workload(
+        "TD3, Pendulum, 4 seeds", _TD3, 4, {REJAX: 3_200, SBX: 3_200}, {FASTEST: (2, 3)}
+    ),
     "ippo": Workload(
         "IPPO, simple_spread, 4 seeds",
-        purerl.IPPOConfig(**_SPREAD),
+        purerl.IPPOConfig(**_SPREAD | {"total_timesteps": 61_440}),
         4,
-        None,
-        (0.35, 0.45),
+        {},
+        {CEILING: (0.45, 0.6)},
     ),
     "minatar": Workload(
         "PPO, Breakout-MinAtar, 1 seed",
@@ -135,9 +171,52 @@ WORKLOADS = {
             **_PPO | {"hidden_sizes": ()},
         ),
         1,
-        "linen.Conv",
-        (3, None),
-        10_240,
+        {CONVOLUTION: 6_144},
+        {CONVOLUTION: (3,)},
+    ),
+    "ppo_hopper": Workload(
+        "PPO, Hopper, 16 environments",
+        purerl.PPOConfig(total_timesteps=8_192, num_envs=16, **_PPO | _HOPPER),
+        1,
+        {SB3: 4_096, SBX: 4_096},
+        {SB3: (2,), SBX: (1.2,)},
+    ),
+    "sac_hopper": Workload(
+        "SAC, Hopper, layers of 256",
+        purerl.SACConfig(
+            total_timesteps=800, num_envs=4, hidden_sizes=(256, 256), learning_starts=8, **_HOPPER
+        ),
+        1,
+        {SB3: 400, SBX: 800},
+        {SB3: (2,), SBX: (1.2,)},
+    ),
+    "ppo_pong": Workload(
+        "PPO, Pong, 8 environments",
+        purerl.PPOConfig(
+            total_timesteps=1_024,
+            num_envs=8,
+            torso_sizes=(512,),
+            **_PPO | _PONG | {"hidden_sizes": ()},
+        ),
+        1,
+        {SB3: 1_024},
+        {SB3: (1.5,)},
+    ),
+    "qrdqn_pong": Workload(
+        "QR-DQN, Pong, 100,000 rows",
+        purerl.QRDQNConfig(
+            total_timesteps=400,
+            num_envs=4,
+            hidden_sizes=(512,),
+            num_quantiles=200,
+            batch_size=32,
+            n_step=1,
+            learning_starts=8,
+            **_PONG,
+        ),
+        1,
+        {CONTRIB: 200},
+        {CONTRIB: (1.5,)},
     ),
 }
 
@@ -174,6 +253,22 @@ OPTIONS = {
 }
 
 
+WAITED_FOR = {"a2c": "CartPole-v1", "qrdqn": "CartPole-v1", "ippo": "MPE_simple_spread_v3"}
+WAITING_TARGET = 0.6
+
+GROWN_SEEDS = 4
+GROWN = {
+    "a2c": (
+        purerl.A2CConfig(env="CartPole-v1", total_timesteps=256_000),
+        ("total_timesteps", "num_logs"),
+    ),
+    "qrdqn": (
+        purerl.QRDQNConfig(env="CartPole-v1", total_timesteps=40_000),
+        ("total_timesteps", "buffer_size", "num_logs"),
+    ),
+}
+
+
 class Counted(NamedTuple):
     """A row of the accelerator benchmark."""
 
@@ -200,7 +295,7 @@ COUNTED = {
 
 def flops_per_timestep(config: Any) -> float | None:
     """Useful work of an actor-critic MLP: `2 * multiply-adds * (3 * epochs + 1)` a sample."""
-    if not hasattr(config, "num_epochs") or config.torso_sizes:
+    if getattr(config, "torso_sizes", None) != () or ":" in config.env:
         return None
     spec = purerl.make_algorithm(config).env.spec
     inputs = spec.fields[0].shape[0] + len(spec.agents)

@@ -1,4 +1,4 @@
-"""Other libraries, set up to do the same work as a purerl config."""
+"""Rejax, whose A2C is its PPO with one epoch and one minibatch."""
 
 import math
 from collections.abc import Callable
@@ -27,7 +27,7 @@ class FiveValueStep:
         return obs, state, reward, terminated | truncated, info
 
 
-def rejax_train(config: Any) -> Callable[[jax.Array], Any]:
+def make_train(config: Any) -> Callable[[jax.Array], Any]:
     import gymnax
     import rejax
 
@@ -97,63 +97,3 @@ def rejax_train(config: Any) -> Callable[[jax.Array], Any]:
     return lambda key: [
         value.params for value in vars(algorithm.train(key)[0]).values() if hasattr(value, "params")
     ]
-
-
-def sbx_run(config: Any) -> Callable[[], None]:
-    """Each call carries on with one model, since a new one would compile again."""
-    import sbx
-    from stable_baselines3.common.env_util import make_vec_env
-
-    model = getattr(sbx, config.algorithm.upper())(
-        "MlpPolicy",
-        make_vec_env(config.env, config.num_envs),
-        buffer_size=config.buffer_size,
-        learning_starts=config.learning_starts,
-        batch_size=config.batch_size,
-        train_freq=config.num_steps,
-        gradient_steps=config.updates_per_iteration,
-        policy_kwargs={"net_arch": list(config.hidden_sizes)},
-    )
-    model.learn(config.learning_starts + 8 * config.num_envs)
-
-    def run() -> None:
-        model.learn(config.total_timesteps, reset_num_timesteps=False)
-
-    return run
-
-
-def stable_baselines_run(config: Any, threads: int) -> Callable[[], None]:
-    import torch
-    from sb3_contrib import QRDQN
-    from stable_baselines3 import A2C
-    from stable_baselines3.common.env_util import make_vec_env
-
-    torch.set_num_threads(threads)
-    env = make_vec_env(config.env, config.num_envs)
-    layers = list(config.hidden_sizes)
-
-    def run() -> None:
-        if isinstance(config, purerl.A2CConfig):
-            model = A2C(
-                "MlpPolicy",
-                env,
-                n_steps=config.num_steps,
-                use_rms_prop=False,
-                normalize_advantage=config.normalize_advantages,
-                policy_kwargs={"net_arch": layers},
-            )
-        else:
-            model = QRDQN(
-                "MlpPolicy",
-                env,
-                buffer_size=config.buffer_size,
-                learning_starts=config.learning_starts,
-                batch_size=config.batch_size,
-                train_freq=config.num_steps,
-                gradient_steps=config.updates_per_iteration,
-                max_grad_norm=config.max_grad_norm,
-                policy_kwargs={"net_arch": layers, "n_quantiles": config.num_quantiles},
-            )
-        model.learn(config.total_timesteps)
-
-    return run

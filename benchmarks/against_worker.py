@@ -1,0 +1,31 @@
+"""Answers each config on its input with timesteps a second. It must run on every release."""
+
+import functools
+import json
+import sys
+
+import jax
+
+import purerl
+from benchmarks import measuring
+
+
+@functools.cache
+def rate(mode: str, line: str) -> measuring.Rate:
+    kind, settings, seeds = json.loads(line)
+    config = getattr(purerl, kind)(**settings)
+    if mode == "fit":
+        return functools.partial(measuring.fit_rate, config, seeds)
+    return measuring.compiled(jax.vmap(purerl.make_train(config)), seeds, config.total_timesteps)[0]
+
+
+def serve(mode: str) -> None:
+    if mode == "fit":
+        purerl.use_all_cores()
+    with measuring.empty_cache():
+        for line in sys.stdin:
+            print(rate(mode, line)(), flush=True)
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1])
