@@ -46,7 +46,7 @@ def check_env(
         One sentence for each finding, with the field and the fix. Each is also a warning.
 
     Example:
-        >>> check_env("CartPole-v1")
+        >>> purerl.check_env("CartPole-v1")
         []
     """
     max_steps = fields.whole_number("max_steps", max_steps, at_least=1, at_most=2**31 - 1)
@@ -94,11 +94,12 @@ def _play(task: Task, max_steps: int) -> _Seen:
         after, turn = play.take_turn(
             actor, before, actor.draw_noise(action_key, (_COPIES,)), step_all
         )
+        rewards = jax.tree.leaves((turn.outcome.reward, turn.outcome.learning_reward))
         # The last observation before a real end is never learned from, and may lie anywhere.
         seen = _with_range(seen, turn.outcome.next_obs, ~turn.outcome.terminated)
         seen = _with_range(seen, before.obs, jnp.ones(_COPIES, bool))._replace(
             nan_in_state=jax.tree.map(jnp.logical_or, seen.nan_in_state, _nans(after.env_state)),
-            odd_reward=seen.odd_reward | ~jnp.isfinite(turn.outcome.reward).all(),
+            odd_reward=seen.odd_reward | ~jnp.isfinite(jnp.stack(rewards)).all(),
             no_legal_action=seen.no_legal_action | _is_stuck(task, before.obs),
             ended=seen.ended | turn.outcome.done,
         )

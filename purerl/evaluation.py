@@ -63,10 +63,7 @@ def evaluate(
         max_steps: An episode that lasts longer has a return of NaN.
 
     Example:
-        >>> import purerl
-        >>> algorithm = purerl.make_algorithm(purerl.A2CConfig(env="CartPole-v1"))
-        >>> policy = algorithm.policy(jax.jit(algorithm.init)(jax.random.key(0)))
-        >>> evaluate(policy, "CartPole-v1", jax.random.key(1), episodes=5).returns.shape
+        >>> purerl.evaluate(policy, "CartPole-v1", key, episodes=5).returns.shape
         (5,)
     """
     episodes = fields.whole_number("episodes", episodes, at_least=1, at_most=MOST_EPISODES)

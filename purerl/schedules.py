@@ -93,7 +93,7 @@ def linear(start: float, end: float, fraction: float = 1) -> Schedule:
         fraction: The share of the run that the change takes. The value then stays at `end`.
 
     Example:
-        >>> shaping = linear(1, 0, fraction=0.5)
+        >>> shaping = purerl.linear(1, 0, fraction=0.5)
         >>> shaping, float(shaping(0.125)), float(shaping(0.75))
         (linear(1, 0, 0.5), 0.75, 0.0)
     """
@@ -107,7 +107,7 @@ def cosine(start: float, end: float, fraction: float = 1) -> Schedule:
         start, end, fraction: As for `linear`.
 
     Example:
-        >>> round(float(cosine(4, 0)(1 / 3)), 5)
+        >>> round(float(purerl.cosine(4, 0)(1 / 3)), 5)
         3.0
     """
     return Schedule("cosine", start, end, fraction)

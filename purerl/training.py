@@ -47,7 +47,19 @@ def make_algorithm(
     frozen: Mapping[str, Foreign] | None = None,
     init: Policy | None = None,
 ) -> Algorithm:
-    """The `init`, `step` and `policy` that `make_train` joins, for a loop of your own."""
+    """The `init`, `step` and `policy` that `make_train` joins, for a loop of your own.
+
+    Args:
+        config: A config, or a dict with an "algorithm" key.
+        env, env_params, network, optimizer, hooks, axis_name, frozen, init: As for `make_train`.
+
+    Example:
+        >>> algorithm = purerl.make_algorithm(config)
+        >>> state = jax.jit(algorithm.init)(key)
+        >>> state, metrics = jax.jit(algorithm.step, donate_argnums=0)(state)
+        >>> int(algorithm.policy(state).updates)
+        1
+    """
     config = as_config(config)
     setup = make_setup(config, env, env_params, network, optimizer, hooks, axis_name, frozen, init)
     algorithm = build(config, setup)
@@ -138,9 +150,8 @@ def make_train(
         init: A policy to start from, with its weights, normalisers and value scale.
 
     Example:
-        >>> import purerl
-        >>> train = make_train(purerl.A2CConfig(env="CartPole-v1", num_logs=10))
-        >>> keys = jax.random.split(jax.random.key(0), 8)
+        >>> train = purerl.make_train(purerl.A2CConfig(env="CartPole-v1", num_logs=10))
+        >>> keys = jax.random.split(key, 8)
         >>> jax.eval_shape(jax.vmap(train), keys).metrics["episode_return"].shape
         (8, 10)
     """

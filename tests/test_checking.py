@@ -35,6 +35,7 @@ def late(value):
         (Counter(obs=late(jnp.nan)), "obs holds NaN"),
         (Counter(obs=late(1e20)), r"obs runs from .* to 1e\+20"),
         (Counter(reward=late(jnp.inf)), "reward is sometimes NaN or infinite"),
+        (Counter(learning_reward=late(jnp.nan)), "reward is sometimes NaN or infinite"),
         (Counter(truncated=lambda step: False), "stayed False for 300 steps in 16 of 16"),
         (Counter(first=lambda key: 0.0), "reset gave the same start"),
         (declaring(gymnasium.spaces.Box(0, 2, (1,))), "obs runs from .* to 2.4.* leaves its"),

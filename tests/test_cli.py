@@ -9,7 +9,8 @@ import pytest
 import purerl
 from purerl.cli import main, training
 from purerl.experiment.plan import Plan
-from tests.toys import KEY, assert_same, quickly
+from tests.experiment.scratch import logged
+from tests.toys import KEY, assert_same, quickly, small
 
 
 @pytest.fixture
@@ -116,6 +117,24 @@ def test_seeds(planned, flags, seeds):
 def test_config_flags(planned, flags, values):
     config = planned(f"a2c --env Pong-misc {flags}").config
     assert config == purerl.A2CConfig(env="Pong-misc", **values)
+
+
+def test_a_flag_that_every_point_overrides_is_refused(run, tmp_path):
+    (tmp_path / "p.yaml").write_text("points: [{gamma: 0.5}, {gamma: 0.6}]")
+    for flags in (
+        "--gamma 0.9 --points p.yaml",
+        "--env-kwargs gravity=5 --sweep env_kwargs.gravity=1,2",
+    ):
+        code, _, errors = run(f"train a2c --env CartPole-v1 {flags}")
+        assert code == 1 and "both set" in errors
+
+
+def test_a_swept_field_is_not_taken_for_a_score(capsys):
+    run = logged(small("a2c", num_logs=1), episode_return=[[1.0]])
+    summary = run.summary().assign(mean_activation="tanh")
+    run.summary = lambda: summary
+    training._report(run, 1.0, [])
+    assert "tanh" in capsys.readouterr().out
 
 
 def test_every_sweep_counts(planned):

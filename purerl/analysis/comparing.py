@@ -48,8 +48,8 @@ def compare(
         confidence: The coverage of every bootstrap interval.
 
     Example:
-        limits = {"CartPole-v1": (0, 500), "Acrobot-v1": (-500, -70)}
-        purerl.compare(runs, normalize=limits).summary().to_latex("table.tex")
+        >>> purerl.compare([run], normalize={"CartPole-v1": (0, 500)}).tasks
+        ('CartPole-v1',)
     """
     confidence = fields.real_number("confidence", confidence, above=0, at_most=1)
     return Comparison(by_algorithm_and_task(runs, metric), normalize, confidence)
@@ -87,7 +87,7 @@ class Comparison:
         """A row an algorithm: its `iqm`, `mean` and `median`, each with its interval.
 
         Example:
-            comparison.summary().to_markdown()
+            >>> table = purerl.compare([run]).summary().to_latex()
         """
         from purerl.analysis.tables import Table
 
@@ -105,7 +105,8 @@ class Comparison:
         """For each pair, the `probability` that a run of `algorithm` beats one of `over`.
 
         Example:
-            comparison.improvement().query("over == 'a2c'")
+            >>> purerl.compare({"one": [run], "twin": [run]}).improvement()["probability"].tolist()
+            [0.5, 0.5]
         """
         from purerl.analysis.tables import Table
 
@@ -124,7 +125,7 @@ class Comparison:
             ax: Matplotlib axes for each task, in place of a new figure.
 
         Example:
-            comparison.plot(smoothing=0.6).savefig("curves.pdf")
+            >>> purerl.compare([run]).plot(smoothing=0.6).savefig("curves.pdf")
         """
         from purerl.analysis import figures
 
@@ -160,7 +161,7 @@ class Comparison:
             ax: Matplotlib axes to draw on, in place of a new figure.
 
         Example:
-            comparison.plot_profile().savefig("profile.svg")
+            >>> purerl.compare([run]).plot_profile().savefig("profile.svg")
         """
         from purerl.analysis import figures
 

@@ -32,9 +32,10 @@ class Series(NamedTuple):
 
 def distinct_labels(series: Sequence[Series]) -> list[str]:
     """A label each. Where the settings say too much or too little, folders or numbers serve."""
-    labels = [_label(one, series) for one in series]
-    for index, (one, label) in enumerate(zip(series, list(labels), strict=True)):
-        twins = [other for other in series if _label(other, series) == label]
+    plain = [_label(one, series) for one in series]
+    labels = list(plain)
+    for index, (one, label) in enumerate(zip(series, plain, strict=True)):
+        twins = [other for other, own in zip(series, plain, strict=True) if own == label]
         if len(twins) > 1:
             has_own_folder = one.folder and [other.folder for other in twins].count(one.folder) == 1
             number = 1 + next(place for place, other in enumerate(twins) if other is one)

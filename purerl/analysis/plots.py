@@ -38,7 +38,7 @@ def plot(
         ax: Matplotlib axes to draw on, in place of a new figure.
 
     Example:
-        purerl.plot({"a2c": first, "ppo": second}, smoothing=0.9).savefig("curves.pdf")
+        >>> purerl.plot({"QR-DQN": run}, smoothing=0.9).savefig("curves.pdf")
     """
     from purerl.analysis import figures
 
@@ -84,7 +84,7 @@ def plot_quantiles(
         carry: A recurrent policy's memory, if not that of an episode's start.
 
     Example:
-        purerl.plot_quantiles(policy, np.zeros(4), action_names=["left", "right"])
+        >>> figure = purerl.plot_quantiles(policy, np.zeros(4), action_names=["left", "right"])
     """
     from purerl.analysis import figures
 

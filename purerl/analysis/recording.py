@@ -66,10 +66,7 @@ def record(
         max_steps: An episode that lasts longer is cut there.
 
     Example:
-        >>> import purerl
-        >>> algorithm = purerl.make_algorithm(purerl.A2CConfig(env="CartPole-v1"))
-        >>> policy = algorithm.policy(jax.jit(algorithm.init)(jax.random.key(0)))
-        >>> (episode,) = record(policy, "CartPole-v1", jax.random.key(1), max_steps=3)
+        >>> (episode,) = purerl.record(policy, "CartPole-v1", key, max_steps=3)
         >>> episode.obs.shape, episode.action.shape, episode.reward.tolist()
         ((4, 4), (3,), [1.0, 1.0, 1.0])
     """

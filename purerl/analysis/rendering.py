@@ -37,6 +37,10 @@ def render(
         key: Chooses the episode.
         max_steps: The most steps to draw.
         env_kwargs, env_params: The environment's settings, as in training.
+
+    Example:
+        >>> purerl.render(policy, "CartPole-v1", "play.gif", max_steps=2).name
+        'play.gif'
     """
     from PIL import Image
 

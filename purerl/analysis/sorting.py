@@ -7,6 +7,8 @@ from purerl.aliases import Foreign
 from purerl.analysis.curves import Curves, HasCurves, check_runs, common_metric
 from purerl.analysis.labels import Series
 
+_CHANGE_NO_RESULT = ("env_kwargs.subprocesses", "env_kwargs.num_threads")
+
 
 def by_algorithm_and_task(runs: Foreign, metric: str | None) -> dict[str, dict[str, Curves]]:
     """Every algorithm has every task, in one order.
@@ -21,11 +23,11 @@ def by_algorithm_and_task(runs: Foreign, metric: str | None) -> dict[str, dict[s
             stacklevel=3,
         )
     metric = common_metric(checked) if metric is None else metric
-    found = [
-        (Series(name, None, curves), task, _varying(run._curves(metric)))
-        for (name, task, _), run in zip(entries, checked, strict=True)
-        for curves in run._curves(metric)
-    ]
+    found = []
+    for (label, task, _), run in zip(entries, checked, strict=True):
+        points = run._curves(metric)
+        swept = _varying(points)
+        found += [(Series(label, None, curves), task, swept) for curves in points]
     table: dict[str, dict[str, Curves]] = {}
     for one, task, swept in found:
         own = [one.shown(setting) for setting in swept if not is_of_env(setting)]
@@ -77,6 +79,8 @@ def _task_name(one: Series, series: list[Series]) -> str:
     differing = [
         one.shown(name)
         for name in settings
-        if is_of_env(name) and any(other.get(name) != settings[name] for other in alike)
+        if is_of_env(name)
+        and name not in _CHANGE_NO_RESULT
+        and any(other.get(name) != settings[name] for other in alike)
     ]
     return " ".join([settings["env"] or "own environment", *differing])

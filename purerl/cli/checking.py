@@ -1,7 +1,6 @@
 """The command that checks an environment."""
 
 import dataclasses
-import inspect
 import runpy
 import sys
 import warnings
@@ -12,6 +11,7 @@ import tyro
 from purerl.checking import check_env
 from purerl.cli import lists
 from purerl.cli.parsing import Pairs, parse
+from purerl.envs.registry import is_maker
 from purerl.fields import FieldValue, field, unknown
 from purerl.storage import files
 
@@ -50,6 +50,6 @@ def _from_file(file: Path, name: str, kwargs: dict[str, FieldValue]) -> FieldVal
         raise ValueError(
             unknown(f"name in {file.name}", name, [each for each in defined if each[0] != "_"])
         )
-    if kwargs and not (inspect.isclass(defined[name]) or inspect.isfunction(defined[name])):
+    if kwargs and not is_maker(defined[name]):
         raise ValueError(f"{name} is already made, so it takes no --env-kwargs; drop them")
     return defined[name]

@@ -2,11 +2,12 @@
 
 import dataclasses
 import functools
+import re
 import shlex
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +15,7 @@ import numpy as np
 import tyro
 
 from purerl.algorithms import CONFIGS, config_class
+from purerl.aliases import Foreign
 from purerl.cli import lists
 from purerl.cli.config_flags import ConfigFlags
 from purerl.cli.parsing import Pairs, flag, parse
@@ -30,6 +32,8 @@ from purerl.fields import FieldValue, field
 from purerl.learning.config import Config
 from purerl.policies.loading import load_policy
 from purerl.storage import files
+
+_SCORE = re.compile(r"(mean|iqm)(_low|_high|/.*)?")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -95,9 +99,7 @@ def train(arguments: list[str]) -> None:
         chosen, arguments = config_class(arguments[0]), arguments[1:]
     options, overrides = _parse_training(chosen, arguments)
     seeds, sweep = _seeds(options), _sweep(options)
-    for name in sweep if isinstance(sweep, dict) else ():
-        if name in overrides:
-            raise ValueError(f"{flag(name)} and --sweep both set {name}; keep one")
+    _refuse_overridden_flags(sweep, overrides)
     if options.out is None and options.checkpoint_seconds != Machine.checkpoint_seconds:
         warnings.warn("--checkpoint-seconds has no effect without --out", stacklevel=1)
     sweeps_env = "env" in sweep or any(isinstance(each, dict) and "env" in each for each in sweep)
@@ -286,6 +288,16 @@ def _fit(
         _report(run, time.monotonic() - started, marks)
 
 
+def _refuse_overridden_flags(sweep: Foreign, overrides: Mapping[str, FieldValue]) -> None:
+    """A flag would do nothing if every point of the sweep set the same field."""
+    points, source = ([sweep], "--sweep") if isinstance(sweep, dict) else (sweep, "--points")
+    settings = [f"env_kwargs.{name}" for name in overrides.get("env_kwargs", ())]
+    for name in [*overrides, *settings]:
+        if points and all(isinstance(point, dict) and name in point for point in points):
+            given = flag(name.partition(".")[0])
+            raise ValueError(f"{given} and {source} both set {name}; keep one")
+
+
 def _start_devices(machine: Machine) -> None:
     cluster = (machine.coordinator, machine.num_processes, machine.process_id)
     if None in cluster and any(value is not None for value in cluster):
@@ -298,10 +310,9 @@ def _start_devices(machine: Machine) -> None:
 
 
 def _report(run: Run, seconds: float, marks: list[tuple[float, int]]) -> None:
-    scores = {
-        column: "{:.2f}".format for column in run.summary() if column.startswith(("mean", "iqm"))
-    }
-    print(run.summary().to_string(index=False, formatters=scores))
+    summary = run.summary()
+    scores = {column: "{:.2f}".format for column in summary if _SCORE.fullmatch(column)}
+    print(summary.to_string(index=False, formatters=scores))
     runs = run.metrics["timesteps"][..., 0].size
     speed = ""
     if len(marks) > 1 and len(run._plan.parts) == 1:

@@ -34,7 +34,8 @@ def load_config(path: files.StrPath) -> SomeConfig:
         path: A YAML or JSON file with an `algorithm` key and any of that config's fields.
 
     Example:
-        config = purerl.load_config("runs/first/config.yaml")
+        >>> purerl.load_config("runs/example/config.yaml") == config
+        True
     """
     file = files.as_path(path)
     values = read_mapping(file)

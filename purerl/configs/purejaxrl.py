@@ -40,7 +40,9 @@ def from_purejaxrl(mapping: Mapping[str, FieldValue], *, script: str | None = No
             the algorithm and the network, which the keys do not tell. By default it is guessed.
 
     Example:
-        config = purerl.from_purejaxrl({"ENV_NAME": "CartPole-v1", "NUM_ENVS": 4}, script="ppo_rnn")
+        >>> theirs = {"ENV_NAME": "CartPole-v1", "NUM_ENVS": 4, "NUM_STEPS": 128}
+        >>> purerl.from_purejaxrl(theirs, script="ppo_rnn").recurrent_size
+        128
     """
     if not isinstance(mapping, Mapping):
         raise ValueError(

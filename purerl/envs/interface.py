@@ -59,7 +59,7 @@ class Env:
             policy, for only a critic to read.
 
     Example:
-        >>> import gymnasium, jax, jax.numpy as jnp, purerl
+        >>> import gymnasium
         >>> class Walk(purerl.Env):
         ...     action_space = gymnasium.spaces.Discrete(3, start=-1)
         ...

@@ -34,7 +34,7 @@ def load_env(
     env: Foreign, kwargs: Mapping[str, object] | None, params: EnvParams
 ) -> tuple[Env, str]:
     """The environment in purerl's interface, and its name."""
-    if inspect.isclass(env) or inspect.isroutine(env) or isinstance(env, functools.partial):
+    if is_maker(env):
         return _from_maker(Maker(env, kwargs or {}), params)
     if kwargs and not isinstance(env, str):
         raise ValueError(
@@ -57,6 +57,10 @@ def load_env(
         "env must be a name, an instance of purerl.Env, an environment of a JAX suite, or a class "
         f"or function that makes one or a host environment; got {fields.shown(env)}"
     )
+
+
+def is_maker(env: Foreign) -> bool:
+    return inspect.isclass(env) or inspect.isroutine(env) or isinstance(env, functools.partial)
 
 
 def _from_maker(maker: Maker, params: EnvParams) -> tuple[Env, str]:

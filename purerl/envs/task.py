@@ -92,6 +92,11 @@ class Task:
         alive = None if step.alive is None else self._by_agent("alive", step.alive, bool)
         obs = next_obs = self._observe(step.obs, state, alive)
         if self.resets_itself:
+            if self.env.legal_actions(state) is not None:
+                raise ValueError(
+                    "env resets itself, so legal_actions cannot see an episode's last state; put "
+                    "the mask in the observation as action_mask, or leave resets to purerl"
+                )
             next_obs = self._observe(step.final_obs, state, alive)
             obs = self._observe(step.obs, state, _revived(alive, terminated | truncated))
         reward = self._by_agent("reward", step.reward, jnp.float32)

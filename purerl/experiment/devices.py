@@ -30,8 +30,9 @@ def use_all_cores(devices: int | None = None) -> None:
         devices: How many to make, if not one a core.
 
     Example:
-        purerl.use_all_cores()
-        purerl.fit(config, seeds=8)
+        >>> purerl.use_all_cores(4)
+        >>> jax.device_count("cpu")
+        4
     """
     if devices is None:
         devices = (
@@ -59,7 +60,7 @@ def init_distributed(coordinator: str, num_processes: int, process_id: int) -> N
         process_id: Which of them this is, from 0.
 
     Example:
-        purerl.init_distributed("10.0.0.1:8476", 2, int(os.environ["SLURM_PROCID"]))
+        >>> purerl.init_distributed("host0:8476", 2, process_id=0)  # doctest: +SKIP
     """
     count = fields.whole_number("num_processes", num_processes, at_least=1)
     index = fields.whole_number("process_id", process_id, at_least=0, at_most=count - 1)

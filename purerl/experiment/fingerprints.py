@@ -3,6 +3,7 @@
 Stored runs hold these texts, so the text for a given piece must never change.
 """
 
+import functools
 import hashlib
 import inspect
 import re
@@ -40,6 +41,9 @@ def of_object(env: object) -> str:
         return env
     if inspect.isclass(env) or inspect.isfunction(env):
         return env.__name__
+    if isinstance(env, functools.partial):
+        named = [f"{name}={_values(value)}" for name, value in sorted(env.keywords.items())]
+        return f"{of_object(env.func)}({', '.join([*map(_values, env.args), *named])})"
     return _with_settings(env, ())
 
 

@@ -51,8 +51,8 @@ def load_run(path: files.StrPath, *, network: object = None) -> Run:
         network: The `network` of your own that it was trained with, which its policies need.
 
     Example:
-        run = purerl.load_run("runs/a2c")
-        run.metrics["episode_return"]  # [seeds, logs]
+        >>> purerl.load_run("runs/example").metrics["episode_return"].shape  # [seeds, logs]
+        (2, 5)
     """
     folder = files.as_path(path)
     store = Store(read_plan(folder)[0], folder, network, {})

@@ -3,10 +3,10 @@
 import importlib
 import time
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
+from purerl.aliases import Foreign
 from purerl.analysis import statistics
 from purerl.configs.files import as_plain_data, to_mapping
 from purerl.experiment import devices
@@ -18,16 +18,20 @@ from purerl.storage import files
 
 
 class TensorBoardLogger:
-    """Writes one TensorBoard run for each sweep point and seed, under `path`.
+    """Writes one TensorBoard run for each sweep point and seed.
+
+    Args:
+        path: The folder to write them under.
 
     Example:
-        purerl.fit(config, callbacks=[purerl.TensorBoardLogger("runs/board")])
+        >>> board = purerl.TensorBoardLogger("runs/board")
+        >>> logged = purerl.fit(config, seeds=2, callbacks=[board], progress=False)
     """
 
     def __init__(self, path: files.StrPath) -> None:
         self._path = files.as_path(path)
         self._events = _import_extra("tensorboard.compat.proto.event_pb2", "tensorboard")
-        self._writers: list[Any] = []
+        self._writers: list[Foreign] = []
         self._plan: Plan | None = None
 
     def __call__(self, run: Run) -> None:
@@ -63,16 +67,20 @@ class TensorBoardLogger:
 class WandbLogger:
     """Logs each sweep point's mean over the seeds that have not diverged.
 
-    `diverged` is the share that have. `options` go to `wandb.init`. A sweep that needs several
-    programs makes a Weights & Biases run of each.
+    `diverged` is the share that have. A sweep that needs several programs makes a Weights & Biases
+    run of each.
+
+    Args:
+        **options: For `wandb.init`.
 
     Example:
-        purerl.fit(config, callbacks=[purerl.WandbLogger(project="cartpole")])
+        >>> logger = purerl.WandbLogger(project="cartpole", mode="disabled")
+        >>> logged = purerl.fit(config, seeds=2, callbacks=[logger], progress=False)
     """
 
     def __init__(self, **options: object) -> None:
         self._wandb, self._options = _import_extra("wandb", "wandb"), options
-        self._wandb_run: Any = None
+        self._wandb_run: Foreign = None
         self._plan: Plan | None = None
 
     def __call__(self, run: Run) -> None:

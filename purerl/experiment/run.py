@@ -90,7 +90,8 @@ class Run:
             **swept: Enough swept values to tell the point from the others.
 
         Example:
-            run.policy(seed=3, learning_rate=1e-3).act(obs)
+            >>> run.policy(seed=1).act(np.zeros((3, 4))).shape
+            (3,)
         """
         index = self._plan.index(seed, swept)
         part = next(part for part, rows in enumerate(self._rows) if index in rows)
@@ -112,6 +113,10 @@ class Run:
         """One row for each sweep point, seed and log.
 
         A metric that shares its name with a swept field gets the suffix `_current`.
+
+        Example:
+            >>> run.to_dataframe()[["seed", "timesteps", "episode_return"]].shape
+            (10, 3)
         """
         import pandas
 
@@ -138,7 +143,8 @@ class Run:
             A pandas DataFrame, whose `to_csv`, `to_markdown` and `to_latex` escape its text.
 
         Example:
-            run.summary("episode_length")[["mean", "mean_low", "mean_high", "diverged"]]
+            >>> run.summary("episode_length")[["seeds", "diverged"]].to_dict("records")
+            [{'seeds': 2, 'diverged': 0}]
         """
         from purerl.analysis.tables import Table
 
@@ -157,10 +163,13 @@ class Run:
     def plot(
         self, metric: str | None = None, *, smoothing: float = 0.0, ax: "Axes | None" = None
     ) -> "Figure":
-        """One curve for each sweep point. The arguments are those of `purerl.plot`.
+        """One curve for each sweep point.
+
+        Args:
+            metric, smoothing, ax: As for `purerl.plot`.
 
         Example:
-            run.plot("loss", smoothing=0.9).savefig("loss.png")
+            >>> run.plot("loss", smoothing=0.9).savefig("loss.png")
         """
         return plots.plot([self], metric, smoothing=smoothing, ax=ax)
 

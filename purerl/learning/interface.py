@@ -19,8 +19,14 @@ ConfigT = TypeVar("ConfigT")
 class Hooks(NamedTuple):
     """Pure functions, traced round each gradient step. The scalars they return become metrics.
 
-    `on_update_start(count, batch)` sees the number of updates so far and the minibatch.
-    `on_update_end(count, batch, details)` also sees the intermediates that the loss returns.
+    Attributes:
+        on_update_start: `(count, batch) -> dict`. It sees the updates so far, and the minibatch.
+        on_update_end: `(count, batch, details) -> dict`. It also sees the loss's intermediates.
+
+    Example:
+        >>> hooks = purerl.Hooks(lambda count, batch: {"best_reward": batch.reward.max()})
+        >>> "best_reward" in jax.eval_shape(purerl.make_train(config, hooks=hooks), key).metrics
+        True
     """
 
     on_update_start: Callable[[Array, Tree], Mapping[str, ArrayLike] | None] | None = None

@@ -81,7 +81,6 @@ def in_environment(method: Method, config: Config, setup: Setup) -> Algorithm:
         setup: The argument of the config's `build`.
 
     Example:
-        >>> import purerl
         >>> from purerl.algorithms import a2c
         >>> from purerl.extend import in_environment, on_policy
         >>> class ClippedRewardsConfig(purerl.A2CConfig):

@@ -34,9 +34,18 @@ def build(
     head: QHead | None = None,
     buffer: Buffer | None = None,
 ) -> Algorithm:
-    """The algorithm that applies `update` to batches from replay. See `method`.
+    """The algorithm that applies `update` to batches from replay.
 
-    `num_quantiles` is short for a head of that many quantiles.
+    Args:
+        config, setup, update, head, buffer: As for `method`.
+        num_quantiles: Short for a head of that many quantiles.
+
+    Example:
+        >>> from purerl.algorithms import dqn
+        >>> class OwnDQNConfig(purerl.DQNConfig):
+        ...     def build(self, setup):
+        ...         return purerl.extend.off_policy.build(self, setup, dqn.update)
+        >>> train = purerl.make_train(OwnDQNConfig(env="CartPole-v1"))
     """
     if num_quantiles is not None:
         if head is not None:
@@ -64,6 +73,14 @@ def method(
         buffer: How steps are kept and drawn. By default, as the config says.
         num_cosines: Makes the network a quantile function, as in IQN, with this many features of
             a level. `head` then reads its outputs at evenly spaced levels.
+
+    Example:
+        >>> from purerl.algorithms import dqn
+        >>> class OwnDQNConfig(purerl.DQNConfig):
+        ...     def build(self, setup):
+        ...         method = purerl.extend.off_policy.method(self, setup, dqn.update)
+        ...         return purerl.extend.in_environment(method, self, setup)
+        >>> train = purerl.make_train(OwnDQNConfig(env="CartPole-v1"))
     """
     head = QHead() if head is None else jax.tree.map(jnp.asarray, head)
     return training(

@@ -75,7 +75,18 @@ def build(
     *,
     target: Target = advantages.generalized,
 ) -> Algorithm:
-    """The algorithm that applies `update` to minibatches of each rollout. See `method`."""
+    """The algorithm that applies `update` to minibatches of each rollout.
+
+    Args:
+        config, setup, update, team, target: As for `method`.
+
+    Example:
+        >>> from purerl.algorithms import ppo
+        >>> class OwnPPOConfig(purerl.PPOConfig):
+        ...     def build(self, setup):
+        ...         return purerl.extend.on_policy.build(self, setup, ppo.update)
+        >>> train = purerl.make_train(OwnPPOConfig(env="CartPole-v1"))
+    """
     return in_environment(method(config, setup, update, team, target=target), config, setup)
 
 
@@ -95,6 +106,14 @@ def method(
         update: `(learner, batch, parts) -> (learner, metrics)`, where `batch` is a `Batch`.
         team: For several agents, `config.team` of an `IPPOConfig`.
         target: `(steps, config) -> (advantage, returns)`, like `ppo.target`. By default GAE.
+
+    Example:
+        >>> from purerl.algorithms import ppo
+        >>> class OwnPPOConfig(purerl.PPOConfig):
+        ...     def build(self, setup):
+        ...         method = purerl.extend.on_policy.method(self, setup, ppo.update)
+        ...         return purerl.extend.in_environment(method, self, setup)
+        >>> train = purerl.make_train(OwnPPOConfig(env="CartPole-v1"))
     """
     if team is not None and team.share_parameters == "team" and setup.env.spec.agents:
         shared = dataclasses.replace(team, share_parameters=True)

@@ -71,7 +71,32 @@ class Agent(NamedTuple):
 def from_replay(
     rule: Rule, config: ReplayConfig, setup: Setup, buffer: Buffer | None = None
 ) -> Method:
-    """The method that applies `rule` to samples from `buffer`, by default the config's own."""
+    """The method that applies `rule` to samples of past experience.
+
+    Args:
+        rule: What learns from each sample.
+        config: That of an algorithm with replay, which gives its sizes and `n_step`.
+        setup: The argument of the config's `build`.
+        buffer: How steps are kept and drawn. By default, as the config says.
+
+    Example:
+        >>> from flax import struct
+        >>> class Left(struct.PyTreeNode):
+        ...     def act(self, obs, key=None):
+        ...         return jax.numpy.zeros(len(obs), int)
+        >>> class WatchingConfig(purerl.DQNConfig):
+        ...     def build(self, setup):
+        ...         rule = purerl.extend.Rule(
+        ...             init=lambda key, inputs: (),
+        ...             policy=lambda learner, normalizer: Left(),
+        ...             update=lambda learner, batch, *_: (learner, {"gain": batch.reward.mean()}),
+        ...         )
+        ...         method = purerl.extend.from_replay(rule, self, setup)
+        ...         return purerl.extend.in_environment(method, self, setup)
+        >>> train = purerl.make_train(WatchingConfig(env="CartPole-v1"))
+        >>> jax.eval_shape(train, key).metrics["gain"].shape
+        (100,)
+    """
     spec, replicas = setup.env.spec, setup.replicas
     if buffer is not None:
         flag_unused(config, ("priority_exponent",), "when a buffer is passed")

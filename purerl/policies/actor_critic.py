@@ -41,9 +41,17 @@ class ActorCriticPolicy(Policy):
     def value(self, obs: Features, carry: Carry | None = None) -> Tree:
         """The critic's estimate, in the environment's reward units.
 
-        A recurrent policy takes its carry, and by default values the start of an episode.
         MAPPO reads `obs["world_state"]` where the environment has one, and a privileged critic
         reads `obs["privileged_state"]`.
+
+        Args:
+            obs: An observation as the environment gives it, after any batch axes.
+            carry: A recurrent policy's memory, if not that of an episode's start.
+
+        Example:
+            >>> a2c = purerl.make_algorithm(purerl.A2CConfig(env="CartPole-v1"))
+            >>> a2c.policy(jax.jit(a2c.init)(key)).value(np.zeros((8, 4))).shape
+            (8,)
         """
         value = self._on_user_batch(type(self)._value, carry or self.initial_carry(), obs)
         return self._of_those_in(obs, value)

@@ -34,6 +34,8 @@ def read_observation(spec: Spec, obs: Features, legal: Tree) -> tuple[Observatio
         raise ValueError(f"obs must be a dict keyed by agent name: {', '.join(names)}")
     if not isinstance(legal, Mapping | None):
         raise ValueError(f"legal must be a dict keyed by agent name: {', '.join(names)}")
+    if strangers := [name for name in legal or () if name not in names]:
+        raise ValueError(checks.unknown("agent in legal", strangers[0], names))
     first = spec.agents[names.index(present[0])]
     model, batch = _read_features(first.fields, obs[first.name], f"obs[{first.name!r}]")
     features, masks = {}, {}

@@ -57,6 +57,10 @@ class Policy(struct.PyTreeNode):
             obs: An observation as the environment gives it, after any batch axes.
             key: Without one the action is greedy, and with one it is sampled.
             legal: Booleans, `[..., actions]`, in place of any mask in the observation.
+
+        Example:
+            >>> policy.act(np.zeros((2, 4)), legal=np.eye(2, dtype=bool)).tolist()
+            [0, 1]
         """
         if self.initial_carry():
             raise ValueError(
@@ -66,26 +70,62 @@ class Policy(struct.PyTreeNode):
         return self.step({}, obs, key, legal)[1]
 
     def initial_carry(self, batch_shape: int | Shape = ()) -> Carry:
-        """The memory at the start of an episode. It is empty for a feed-forward policy."""
+        """The memory at the start of an episode. It is empty for a feed-forward policy.
+
+        Args:
+            batch_shape: The batch axes of the observations that will come with it.
+
+        Example:
+            >>> policy.initial_carry(8)
+            {}
+        """
         batch = (batch_shape,) if isinstance(batch_shape, int) else batch_shape
         return self.network.initial_carry((*batch, *self.spec.agent_axis))
 
     def step(
         self, carry: Carry, obs: Features, key: Key | None = None, legal: Tree = None
     ) -> tuple[Carry, Tree]:
-        """Like `act`, but takes the memory, and returns `(carry, action)`."""
+        """Like `act`, but takes the memory, and returns `(carry, action)`.
+
+        Args:
+            carry: From `initial_carry` at an episode's start, and then from the last `step`.
+            obs, key, legal: As for `act`.
+
+        Example:
+            >>> carry, action = policy.step(policy.initial_carry(8), np.zeros((8, 4)), key)
+            >>> action.shape
+            (8,)
+        """
         carry, action = self._on_user_batch(
             _step, carry, obs, legal, None if key is None else as_key(key)
         )
         return carry, self._of_those_in(obs, action)
 
     def save(self, path: StrPath) -> None:
-        """Write a folder that `purerl.load_policy` reads."""
+        """Write a folder that `purerl.load_policy` reads.
+
+        Args:
+            path: The folder.
+
+        Example:
+            >>> policy.save("policy")
+        """
         self.check_single()
         save_policy(self, path)
 
     def export(self, path: StrPath) -> None:
-        """Write the greedy policy as a `jax.export` program, which runs without purerl."""
+        """Write the greedy policy as a `jax.export` program, which runs without purerl.
+
+        Args:
+            path: The file. Its program maps a float32 batch of observations to actions.
+
+        Example:
+            >>> policy.export("policy.bin")
+            >>> with open("policy.bin", "rb") as file:
+            ...     program = jax.export.deserialize(bytearray(file.read()))
+            >>> program.call(np.zeros((32, 4), np.float32)).shape
+            (32,)
+        """
         self.check_single()
         carry = self.initial_carry()
         export_policy(self.step if carry else self.act, self.spec, carry, path)

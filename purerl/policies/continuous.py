@@ -29,6 +29,15 @@ class ContinuousPolicy(Policy):
         """The least of the critics' values of the greedy action. SAC's includes later entropy.
 
         A privileged critic reads `obs["privileged_state"]`.
+
+        Args:
+            obs: An observation as the environment gives it, after any batch axes.
+            carry: Empty, since these policies have no memory.
+
+        Example:
+            >>> td3 = purerl.make_algorithm(purerl.TD3Config(env="Pendulum-v1"))
+            >>> td3.policy(jax.jit(td3.init)(key)).value(np.zeros((8, 3))).shape
+            (8,)
         """
         return self._on_user_batch(_value, carry or {}, obs)
 

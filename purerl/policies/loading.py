@@ -35,6 +35,10 @@ def load_policy(path: files.StrPath, *, network: Foreign = None) -> Policy:
     Args:
         path: A folder that `policy.save` wrote, or one under a run's `policies/`.
         network: If the policy was trained with a `network` of your own, the same again.
+
+    Example:
+        >>> purerl.load_policy("runs/example/policies/seed=0").act(np.zeros(4)).shape
+        ()
     """
     folder = files.as_path(path)
     if (folder / "run.json").exists() and not (folder / DESCRIPTION).exists():

@@ -34,19 +34,41 @@ class QPolicy(Policy):
     def q_values(self, obs: Features, carry: Carry | None = None) -> Tree:
         """The expected return of each action, `[..., actions]`; for a team, by agent name.
 
-        A recurrent policy takes its carry, and by default values the start of an episode.
+        Args:
+            obs: An observation as the environment gives it, after any batch axes.
+            carry: A recurrent policy's memory, if not that of an episode's start.
+
+        Example:
+            >>> policy.q_values(np.zeros((8, 4))).shape
+            (8, 2)
         """
         values = self._on_user_batch(type(self)._q_values, carry or self.initial_carry(), obs)
         return self._of_those_in(obs, values)
 
     def quantiles(self, obs: Features, carry: Carry | None = None) -> Array:
-        """Each action's return at the levels (2i - 1) / 2N, `[..., actions, quantiles]`."""
+        """Each action's return at the levels (2i - 1) / 2N, `[..., actions, quantiles]`.
+
+        Args:
+            obs, carry: As for `q_values`.
+
+        Example:
+            >>> policy.quantiles(np.zeros(4)).shape
+            (2, 20)
+        """
         self._check_distributional("quantiles")
         outputs = self._on_user_batch(_outputs, carry or self.initial_carry(), obs)
         return self.head.quantiles(outputs)
 
     def cvar(self, fraction: float) -> Self:
-        """A cautious policy: it ranks actions by the mean of their worst `fraction` of returns."""
+        """A cautious policy, which ranks actions by the mean of their worst returns.
+
+        Args:
+            fraction: The share of returns that count as the worst: above 0, and at most 1.
+
+        Example:
+            >>> policy.cvar(0.25).act(np.zeros((8, 4))).shape
+            (8,)
+        """
         self._check_distributional("cvar")
         if not fields.is_traced(fraction):
             fraction = fields.real_number("fraction", fraction, above=0, at_most=1)

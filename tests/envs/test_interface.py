@@ -14,6 +14,7 @@ import purerl
 from purerl.envs import suites
 from purerl.envs.registry import load_task, names
 from purerl.envs.suites._jaxmarl_names import library
+from purerl.envs.suites._libraries import deferring
 from tests.toys import KEY, Counter, Toy, on, play, small, train
 
 
@@ -194,3 +195,20 @@ def test_info_is_logged_over_steps_and_at_episodes_ends():
     for name, message in {"time": "did you mean 'at/time'", "two": r"has shape \(2,\)"}.items():
         with pytest.raises(ValueError, match=message):
             purerl.make_train(small("a2c", log_info=[name]), env=env)
+
+
+def test_an_environment_that_resets_itself_cannot_mask_by_its_state():
+    env = Counter(final_obs=lambda step: step.obs)
+    env.legal_actions = lambda state: jnp.ones(2, bool)
+    with pytest.raises(ValueError, match="put the mask in the observation"):
+        load_task(env)
+
+
+def test_a_deferred_module_is_loaded_on_first_use(tmp_path, monkeypatch):
+    (tmp_path / "slow_to_load.py").write_text("ANSWER = 42")
+    monkeypatch.syspath_prepend(tmp_path)
+    with deferring("slow_to_load"):
+        import slow_to_load
+    assert "slow_to_load" not in sys.modules
+    assert slow_to_load.ANSWER == 42
+    assert sys.modules.pop("slow_to_load") is not slow_to_load

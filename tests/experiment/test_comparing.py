@@ -161,3 +161,8 @@ def test_each_agent_is_recorded_in_its_own_spaces():
     assert [own.shape for own in episode.obs.values()] == [(2, 3), (2, 2), (2, 3)]
     assert [own.shape for own in episode.legal.values()] == [(2, 3), (2, 2), (2, 3)]
     assert (episode.action["hider_0"], episode.reward["hider_0"]) == ([1], [-2])
+
+
+def test_subprocesses_do_not_make_another_task():
+    apart = ending_at(SCORES["ppo"][0], "ppo", env_kwargs={"subprocesses": 2})
+    assert purerl.compare([apart, RUNS[3]]).tasks == ("CartPole-v1",)

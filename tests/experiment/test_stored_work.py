@@ -16,9 +16,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import purerl
-from purerl.experiment import array_files, checkpoints_v1
+from purerl.experiment import array_files, checkpoints_v1, fingerprints
 from purerl.storage import files
 from tests.experiment.scratch import after, contents, fit, scratch
+from tests.host.simulated import Counting
 from tests.storage import cases
 from tests.toys import assert_same
 
@@ -197,3 +198,8 @@ def test_harmless_files_and_a_disk_without_locks_stop_nothing(tmp_path, monkeypa
         (tmp_path / name).touch()
     with pytest.warns(UserWarning, match="cannot be locked"):
         assert fit(scratch(), out=tmp_path).finished
+
+
+def test_partial_environments_are_told_apart_by_their_arguments():
+    described = fingerprints.of_object(functools.partial(Counting, 4, snaps_at=9))
+    assert described == "Counting(4, snaps_at=9)"

@@ -4,11 +4,10 @@ A suite is a folder, as in `ppo/brax/ant.yaml`, since Windows allows no colon in
 """
 
 from pathlib import Path
-from typing import Any
 
 from purerl import fields
 from purerl.algorithms import config_class
-from purerl.configs.files import load_config
+from purerl.configs.files import SomeConfig, load_config
 
 
 def available() -> dict[tuple[str, ...], Path]:
@@ -22,7 +21,7 @@ def available() -> dict[tuple[str, ...], Path]:
     return found
 
 
-def preset(algorithm: str, env: str, variant: str | None = None) -> Any:
+def preset(algorithm: str, env: str, variant: str | None = None) -> SomeConfig:
     """The tuned config for that pair.
 
     Args:
@@ -30,7 +29,7 @@ def preset(algorithm: str, env: str, variant: str | None = None) -> Any:
         variant: "continuous" for simple_spread, or "rainbow" for C51 on CartPole.
 
     Example:
-        >>> preset("c51", "CartPole-v1", "rainbow").dueling
+        >>> purerl.preset("c51", "CartPole-v1", "rainbow").dueling
         True
     """
     name = (config_class(algorithm).algorithm, env, *([variant] if variant else []))

@@ -42,7 +42,22 @@ def from_xuance(path: files.StrPath) -> SomeConfig:
             prioritised or recurrent form.
 
     Example:
-        config = purerl.from_xuance("configs/ppo/classic_control/CartPole-v1.yaml")
+        >>> import pathlib
+        >>> text = '''
+        ... agent: A2C
+        ... env_name: Classic Control
+        ... env_id: CartPole-v1
+        ... parallels: 4
+        ... running_steps: 8000
+        ... horizon_size: 8
+        ... representation_hidden_size: [32]
+        ... actor_hidden_size: [16]
+        ... critic_hidden_size: [16]
+        ... use_gae: False
+        ... '''
+        >>> _ = pathlib.Path("a2c.yaml").write_text(text)
+        >>> purerl.from_xuance("a2c.yaml").hidden_sizes
+        (32, 16)
     """
     file = files.as_path(path)
     source = Dialect("XuanCe", read_mapping(file))

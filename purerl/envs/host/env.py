@@ -45,8 +45,8 @@ class HostEnv(Env):
         with contextlib.closing(opener(1, False)) as probe:
             self.agents, self.action_space = probe.agents, probe.action_space
             self.observation_space = probe.observation_space
-            probe.reset(np.zeros(1, np.int32))
-            step = probe.step(native.any_action(self.action_space))
+            obs = probe.reset(np.zeros(1, np.int32))
+            step = probe.step(native.any_action(self.action_space, obs))
         rows = np.zeros(1, np.int32)
         step = step._replace(state=Link(rows, rows, rows, rows), abandoned=rows.astype(bool))
         self._types: Step = jax.tree.map(_type_of_a_row, step)

@@ -84,7 +84,7 @@ class PhysicsEnv(Env):
             with quietly():
                 return self.source.render(getattr(state.inner, "pipeline_state", state.inner))
         except mujoco.FatalError as error:
-            raise RuntimeError(
+            raise OSError(
                 "MuJoCo found no screen to draw on; set MUJOCO_GL=egl, or MUJOCO_GL=osmesa, "
                 "before Python starts"
             ) from error

@@ -1,6 +1,7 @@
 """Reading `env_kwargs` for libraries that would take any value, and fail later or never."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 
 from purerl import fields
@@ -49,7 +50,9 @@ def chosen_params(env: str, given: EnvParams, defaults: EnvParams) -> EnvParams:
 
 def _like(default: object, key: str, value: object) -> object:
     name = f"env_kwargs.{key}"
-    if fields.is_traced(value):
+    if fields.is_traced(value) or (
+        isinstance(value, float) and math.isinf(value) and value == default
+    ):
         return value
     if key in _POSITIVE:
         return fields.whole_number(name, value, at_least=1, at_most=_MOST)
