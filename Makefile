@@ -3,7 +3,7 @@ BIN := .venv/bin
 OLDEST_TESTS := tests/test_smoke.py tests/experiment/test_plugins.py
 SUITE_TESTS = $(shell grep -rl --include="test_*.py" "mark.suites" tests)
 
-.PHONY: train test test-oldest test-suites lint notebooks benchmark accelerator memory scores
+.PHONY: train test test-oldest test-suites lint docs notebooks benchmark accelerator memory scores
 
 train: .venv/base
 	$(BIN)/purerl train a2c --env CartPole-v1 --seeds 8 --eval-episodes 10 --num-logs 20
@@ -24,6 +24,9 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/dev
+	$(BIN)/mkdocs build --strict
+
 notebooks: .venv-suites/installed
 	.venv-suites/bin/python notebooks/execute.py $(ARGS)
 
@@ -43,10 +46,10 @@ scores: .venv-suites/installed
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-# uv installs many packages in seconds.
+# uv installs many packages in seconds. Without bytecode, each new process would compile JAX's source.
 .venv/dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet uv
-	$(BIN)/uv pip install --quiet --python .venv --editable '.[dev]'
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv --editable '.[dev]'
 	touch $@
 
 .venv/benchmark: pyproject.toml | $(BIN)/pip
@@ -64,7 +67,7 @@ scores: .venv-suites/installed
 .venv-suites/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet uv
-	$(@D)/bin/uv pip install --quiet --python $(@D) --editable '.[suites,render]' \
+	$(@D)/bin/uv pip install --quiet --compile-bytecode --python $(@D) --editable '.[suites,render]' \
 		hypothesis ipykernel nbclient pytest
 	touch $@
 

@@ -3,7 +3,7 @@
 import dataclasses
 from pathlib import Path
 
-from benchmarks.report import NAMES, fill, table
+from benchmarks.pages import NAMES, fill, table
 from purerl.algorithms import CONFIGS
 
 PAGE = Path(__file__).parent / "configs.md"
@@ -38,10 +38,10 @@ def tables() -> dict[str, str]:
 def _defaults(field: str, algorithms: list[str]) -> str:
     users: dict[str, list[str]] = {}
     for algorithm in algorithms:
-        if hasattr(config := CONFIGS[algorithm](), field):
+        if field in (config := CONFIGS[algorithm]()).__dataclass_fields__:
             users.setdefault(f"`{getattr(config, field)!r}`", []).append(NAMES[algorithm])
     return "; ".join(
-        value + f" ({', '.join(names)})" * (len(names) < len(algorithms))
+        value if len(names) == len(algorithms) else f"{value} ({', '.join(names)})"
         for value, names in users.items()
     )
 

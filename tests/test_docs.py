@@ -1,5 +1,8 @@
+import contextlib
 import doctest
 import importlib
+import inspect
+import operator
 import re
 from pathlib import Path
 
@@ -13,14 +16,26 @@ from tests.toys import KEY, small
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+REFERENCE = ROOT / "docs/api.md"
 
 
 def samples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
+@pytest.fixture(scope="module")
+def preamble(tmp_path_factory):
+    """The folder and the names that the reference sets up for the examples in docstrings."""
+    folder, names = tmp_path_factory.mktemp("examples"), {}
+    with contextlib.chdir(folder):
+        exec(*samples(REFERENCE, "python"), names)
+    return folder, names
+
+
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if samples(page, "python")], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if samples(page, "python") and page != REFERENCE],
+    ids=lambda page: page.name,
 )
 def test_code_samples_run(page, tmp_path, monkeypatch, request):
     if page.name == "README.md":
@@ -62,7 +77,44 @@ def test_links_lead_somewhere(page):
     [source for source in sorted(ROOT.glob("purerl/**/*.py")) if ">>> " in source.read_text()],
     ids=lambda source: source.stem,
 )
-def test_examples_in_docstrings_run(source):
-    module = importlib.import_module(".".join(source.relative_to(ROOT).with_suffix("").parts))
-    results = doctest.testmod(module)
+def test_examples_in_docstrings_run(source, preamble, monkeypatch):
+    folder, names = preamble
+    monkeypatch.chdir(folder)
+    parts = source.relative_to(ROOT).with_suffix("").parts
+    module = importlib.import_module(".".join(parts).removesuffix(".__init__"))
+    results = doctest.testmod(module, extraglobs=names)
     assert results.attempted and not results.failed
+
+
+def in_the_reference():
+    """Each entry's dotted name and object, with the members that it lists."""
+    entries = re.findall(r"::: (\S+)(?:\s+options:\s+members: \[(.*)\])?", REFERENCE.read_text())
+    names = [
+        full
+        for name, members in entries
+        for full in (name, *(f"{name}.{member}" for member in re.findall(r"\w+", members)))
+    ]
+    return {name: operator.attrgetter(name.removeprefix("purerl."))(purerl) for name in names}
+
+
+def test_the_reference_has_every_public_name():
+    public = [f"purerl.{name}" for name in purerl.__all__ if name != "__version__"]
+    public += [f"purerl.extend.{name}" for name in purerl.extend.__all__]
+    in_tables = {f"purerl.{kind.__name__}" for kind in CONFIGS.values()}
+    listed = "".join(f"{name}." for name in in_the_reference())
+    assert [name for name in public if f"{name}." not in listed and name not in in_tables] == []
+
+
+def test_public_functions_give_their_arguments_and_an_example():
+    # Users write these classes' methods, and each class is described as a whole.
+    interfaces = ("purerl.Env.", "purerl.extend.QHead.", "purerl.extend.Buffer.")
+    lacking = []
+    for name, function in in_the_reference().items():
+        if inspect.isfunction(function) and not name.startswith(interfaces):
+            text = function.__doc__
+            entries = " ".join(re.findall(r"^ +([*\w, ]+):", text.partition("Args:")[2], re.M))
+            described = {"self", *re.findall(r"\w+", entries)}
+            missing = set(inspect.signature(function).parameters) - described
+            lacking += [f"{name}: {argument}" for argument in missing]
+            lacking += [] if ">>> " in text else [f"{name}: an example"]
+    assert lacking == []

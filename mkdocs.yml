@@ -1,0 +1,62 @@
+site_name: purerl
+strict: true
+use_directory_urls: false # So that the site also opens from a disk.
+exclude_docs: |
+  *.py
+  __pycache__
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+markdown_extensions:
+  - l2m4m
+  - pymdownx.superfences
+  - toc: {permalink: true}
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            extensions: [docs/docstring_style.py]
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+            docstring_section_style: list
+            heading_level: 3
+            members: false
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+nav:
+  - index.md
+  - Guides:
+      - choosing.md
+      - Bringing an environment: environments.md
+      - Changing an algorithm: extending.md
+      - troubleshooting.md
+      - migrating.md
+  - Algorithms:
+      - algorithms.md
+      - q_learning.md
+      - continuous_control.md
+      - multi_agent.md
+  - Environments:
+      - suites.md
+      - host_environments.md
+  - Daily work:
+      - experiments.md
+      - studies.md
+      - cli.md
+      - scaling.md
+      - accelerators.md
+  - Reference:
+      - api.md
+      - configs.md
+      - performance.md
+      - results.md
+      - architecture.md
