@@ -131,7 +131,7 @@ WORKLOADS = {
         "QR-DQN, 200 quantiles, 1 seed",
         dataclasses.replace(_QUANTILES, total_timesteps=10_000, num_quantiles=200),
         1,
-        {CONTRIB: 150},
+        {CONTRIB: 300},
         {CONTRIB: (70,)},
     ),
     "pqn": Workload(

@@ -14,6 +14,7 @@ from purerl.envs.host.lifetime import host_of
 from purerl.envs.task import Task
 from purerl.experience.buffers import Buffer, Sample
 from purerl.experience.rollout import Rollout
+from purerl.kernels.apart import apart
 
 
 class Filmed(NamedTuple):
@@ -74,7 +75,10 @@ class FrameBuffer(NamedTuple):
 
         def stack_at(among_all: Array) -> Array:
             env, place = jnp.divmod(among_all, length)
-            return jnp.stack([rows.films[env, (place + age) % length] for age in range(depth)], -1)
+            places = jnp.stack([(place + age) % length for age in range(depth)], -1)
+            # Joined with what reads them, the indices would be worked out again for each pixel.
+            frames = apart(lambda films, *at: films[at], rows.films, env[..., None], places)
+            return jnp.moveaxis(frames, -3, -1)
 
         kept = self.inner.read(rows.rows, slots)
         return _with_features(kept, stack_at(kept.obs.features), stack_at(kept.next_obs.features))

@@ -8,10 +8,10 @@ import jax
 import jax.extend.core
 import jax.numpy as jnp
 from jax import Array
-from jax.experimental.xla_metadata import set_xla_metadata
 from jax.interpreters import ad, batching, mlir
 
 from purerl.aliases import Tree
+from purerl.kernels.apart import apart
 
 _NARROW = 8
 _PRODUCT = jax.extend.core.Primitive("purerl_product")
@@ -51,17 +51,12 @@ def _transposing_first(left: Array, right: Array) -> Array:
     if right.shape[-1] == 1:
         return left.mT @ right
     if min(left.shape[-1], right.shape[-1]) > _NARROW:
-        return _transposed_apart(left) @ right
+        # Joined with a ReLU, the copy costs three times as much.
+        return apart(jnp.matrix_transpose, left) @ right
     if right.shape[-1] > _NARROW:
         return jax.lax.optimization_barrier(left.mT) @ right
     # An output layer is cheaper to copy. XLA would undo this if it saw a transposed result.
     return jnp.stack(jnp.unstack(jax.lax.optimization_barrier(right.mT) @ left, axis=-2), -1)
-
-
-def _transposed_apart(matrix: Array) -> Array:
-    """jax 0.10 ignores a barrier here, and joins the copy with a ReLU, at three times the cost."""
-    with set_xla_metadata(inlineable="false"):
-        return jax.jit(jnp.matrix_transpose)(matrix)
 
 
 _PRODUCT.def_impl(jnp.matmul)
