@@ -11,6 +11,7 @@ from matplotlib.ticker import EngFormatter
 
 from benchmarks.measuring import RESULTS
 from benchmarks.pages import DOCS, NAMES, count, fill, table
+from benchmarks.provenance import code_digest
 from benchmarks.targets import TARGETS, result_name
 from purerl.analysis import statistics
 from purerl.analysis.figures import OWN_COLOUR, PALETTE
@@ -51,7 +52,7 @@ def score_tables(scores: Mapping[str, Any]) -> dict[str, str]:
                 task,
                 NAMES[name[0]],
                 count(budget) + f" of {count(target.budget)}" * (budget < target.budget),
-                _interval(result),
+                _interval(result) + _age(result),
                 form.format(summary["iqm"]),
                 form.format(min(result["scores"])),
                 f"{target.score}" + " **missed**" * (summary["mean"] < target.score),
@@ -61,7 +62,7 @@ def score_tables(scores: Mapping[str, Any]) -> dict[str, str]:
             ]
         )
         if (variant := scores.get(result_name(*name, "mse"))) is not None:
-            losses.append([task, _interval(result), _interval(variant)])
+            losses.append([task, *(_interval(each) + _age(each) for each in (result, variant))])
     header = [
         "Task",
         "Algorithm",
@@ -111,6 +112,10 @@ def _interval(result: Mapping[str, Any]) -> str:
     return "{} ({} to {})".format(
         *(_form(result).format(summary[key]) for key in ("mean", "mean_low", "mean_high"))
     )
+
+
+def _age(result: Mapping[str, Any]) -> str:
+    return "" if result.get("code") == code_digest() else " †"
 
 
 def _form(result: Mapping[str, Any]) -> str:

@@ -13,6 +13,7 @@ import tyro
 
 import purerl
 from benchmarks import measuring
+from benchmarks.provenance import code_digest
 from benchmarks.simulators import original_score
 from benchmarks.targets import TARGETS, result_name
 from purerl.algorithms import as_config
@@ -37,7 +38,7 @@ def configs(only: tuple[str, ...] = ()) -> dict[str, tuple[Any, int]]:
 
 
 def main(only: tuple[str, ...] = (), runs: Path = Path("runs/scores")) -> None:
-    """Write results/scores/<name>.json for each preset that has changed since it was scored.
+    """Write results/scores/<name>.json where the preset, its seeds or the code have changed.
 
     Args:
         only: Score just the rows whose names contain one of these.
@@ -46,11 +47,17 @@ def main(only: tuple[str, ...] = (), runs: Path = Path("runs/scores")) -> None:
     purerl.use_all_cores()
     for name, (config, first_seed) in configs(only).items():
         path, settings = measuring.RESULTS / "scores" / f"{name}.json", to_mapping(config)
-        if not path.exists() or as_config(json.loads(path.read_text())["config"]) != config:
-            digest = hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:8]
-            result = {"config": settings, **score(config, first_seed, runs / f"{name}-{digest}")}
+        if not path.exists() or not is_current(json.loads(path.read_text()), config, first_seed):
+            source = {"config": settings, "code": code_digest()}
+            digest = hashlib.sha256(json.dumps([source, first_seed]).encode()).hexdigest()[:8]
+            result = source | score(config, first_seed, runs / f"{name}-{digest}")
             path.write_text(json.dumps(result) + "\n")
         print(name, np.round(json.loads(path.read_text())["scores"], 2), flush=True)
+
+
+def is_current(result: dict[str, Any], config: Any, first_seed: int) -> bool:
+    stored = (as_config(result["config"]), result["seeds"][0], result.get("code"))
+    return stored == (config, first_seed, code_digest())
 
 
 def score(config: Any, first_seed: int, out: Path) -> dict[str, Any]:

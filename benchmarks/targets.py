@@ -22,14 +22,14 @@ _LANDER = "gymnasium:LunarLander-v3"
 _MUJOCO = "On v3 or v4: {} (XuanCe); {} (Tianshou); {} (SB3 zoo)"
 
 TARGETS = {
-    ("a2c", "CartPole-v1"): Target(490, 500_000, f"500 ({_ZOO}); 367 (XuanCe, 200k)"),
-    ("ppo", "CartPole-v1"): Target(490, 100_000, f"500 ({_ZOO})"),
+    ("a2c", "CartPole-v1"): Target(490, 500_000, f"500 ({_ZOO}); 367 (XuanCe, 200k)", 2000),
+    ("ppo", "CartPole-v1"): Target(490, 100_000, f"500 ({_ZOO})", 2000),
     ("dqn", "CartPole-v1"): Target(490, 100_000, f"500 ({_ZOO})"),
     ("qrdqn", "CartPole-v1"): Target(490, 100_000, "386 (sb3-contrib); 356 (XuanCe, 200k)"),
-    ("a2c", "Acrobot-v1"): Target(-83, 500_000, "-83 (SB3 zoo); -392 (XuanCe)"),
+    ("a2c", "Acrobot-v1"): Target(-83, 500_000, "-83 (SB3 zoo); -392 (XuanCe)", 2000),
     ("ppo", "Acrobot-v1"): Target(-83, 500_000, "-74 (SB3 zoo, 1M)"),
-    ("dqn", "Acrobot-v1"): Target(-76, 100_000, ""),
-    ("qrdqn", "Acrobot-v1"): Target(-76, 100_000, "-73 (sb3-contrib); -77 (XuanCe)"),
+    ("dqn", "Acrobot-v1"): Target(-76, 100_000, "", 2000),
+    ("qrdqn", "Acrobot-v1"): Target(-76, 100_000, "-73 (sb3-contrib); -77 (XuanCe)", 2000),
     ("a2c", "MountainCar-v0"): Target(-115, 1_000_000, "-111 (SB3 zoo); -200 (XuanCe)"),
     ("qrdqn", "MountainCar-v0"): Target(-115, 200_000, "-111 (sb3-contrib, 120k); -200 (XuanCe)"),
     ("a2c", "Pendulum-v1"): Target(-175, 1_000_000, "-163 (SB3 zoo); -1288 (XuanCe, 200k)"),
@@ -42,7 +42,7 @@ TARGETS = {
     ("mappo", _SPREAD): Target(-16, 2_000_000, ""),
     ("ippo", _SPREAD, "continuous"): Target(-12, 10_000_000, ""),
     ("mappo", _SPREAD, "continuous"): Target(-12, 10_000_000, "-11.5 (XuanCe, on PettingZoo)"),
-    ("ippo", "SMAX_3m"): Target(0.9, 3_000_000, "about 0.92 (XuanCe, on SMAC's 3m)"),
+    ("ippo", "SMAX_3m"): Target(0.9, 3_000_000, "about 0.92 (XuanCe, on SMAC's 3m)", 2000),
     ("mappo", "SMAX_3m"): Target(0.9, 3_000_000, "", 2000),
     ("ippo", "overcooked"): Target(200, 5_000_000, "about 259 (self-play, second-hand)"),
     ("vdn", _SPREAD): Target(-12, 2_000_000, ""),

@@ -1,6 +1,9 @@
 import json
 
-from benchmarks import measuring, speed_report
+import pytest
+
+import purerl
+from benchmarks import measuring, provenance, scores, speed_report
 
 MACHINE = {"device": "Some CPU", "cores": 2, "jax": "0.1", "flax": "1"}
 
@@ -21,3 +24,30 @@ def test_a_row_stands_beside_its_fastest_peer():
     assert fit == "3.00x (2.25x to 4.50x); target 2.4x"
     rates["vmap"] = [1, 1, 1]
     assert "missed" in next(speed_report.TABLES["ratios"][1]({"ppo": {"rates": rates}}))[2]
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "is_same"),
+    [
+        ("loss.py", '"""A loss."""\nweight = 1  # Why.\n', True),
+        ("cli/flags.py", "weight = 2\n", True),
+        ("loss.py", "weight = 2\n", False),
+        ("maths/new.py", "weight = 1\n", False),
+    ],
+)
+def test_the_digest_follows_the_code_that_trains(tmp_path, file, text, is_same):
+    for package in ("before", "after"):
+        (tmp_path / package / file).parent.mkdir(parents=True)
+        (tmp_path / package / "loss.py").write_text("weight = 1\n")
+    (tmp_path / "after" / file).write_text(text)
+    before, after = (provenance.code_digest(tmp_path / package) for package in ("before", "after"))
+    assert (before == after) == is_same
+
+
+def test_a_score_is_reused_only_for_its_own_config_seeds_and_code():
+    config = purerl.A2CConfig()
+    result = {"config": {"algorithm": "a2c"}, "seeds": [5, 6], "code": provenance.code_digest()}
+    assert scores.is_current(result, config, 5)
+    assert not scores.is_current(result, config, 6)
+    assert not scores.is_current(result, purerl.A2CConfig(gamma=0.5), 5)
+    assert not scores.is_current(result | {"code": "earlier"}, config, 5)
