@@ -12,16 +12,19 @@ import pytest
 import safetensors.numpy
 
 import purerl
-from tests.storage import cases
+from purerl.cli import main
+from tests.storage import cases, cases_v2
 
-WITH_POLICIES = [name for name in cases.CASES if name != "own_algorithm"]
+CASES = cases.CASES | cases_v2.CASES
+WITH_POLICIES = [name for name in CASES if name != "own_algorithm"]
 
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("v1")
-    with tarfile.open(Path(__file__).parent / "samples" / "v1.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+    folder = tmp_path_factory.mktemp("stored")
+    for version in ("v1", "v2"):
+        with tarfile.open(Path(__file__).parent / "samples" / f"{version}.tar.xz") as archive:
+            archive.extractall(folder, filter="data")
     return folder
 
 
@@ -30,19 +33,22 @@ def first_policy(run):
 
 
 def weights(folder):
-    arrays = safetensors.numpy.load_file(folder / "results.safetensors")
-    return {name: array for name, array in arrays.items() if name.startswith("policy/")}
+    return {
+        f"{file.relative_to(folder)}: {name}": array
+        for file in folder.rglob("results.safetensors")
+        for name, array in safetensors.numpy.load_file(file).items()
+        if name.startswith(("policy/", "best/"))
+    }
 
 
 @pytest.mark.parametrize("name", WITH_POLICIES)
 def test_stored_policies_act_as_they_did(stored, name):
-    half, network = stored / name / "half", cases.CASES[name].get("network")
-    run = purerl.load_run(half, network=network)
-    label = "gamma=0.5,seed=4" if run.sweep else "seed=0"
+    half, network = stored / name / "half", CASES[name].get("network")
+    labels = {"swept": "gamma=0.5,seed=4", "parts_on_the_host": "hidden_sizes=(6,),seed=0"}
     recorded = json.loads((stored / name / "behaviour.json").read_text())
     for policy in (
-        first_policy(run),
-        purerl.load_policy(half / "policies" / label, network=network),
+        first_policy(purerl.load_run(half, network=network)),
+        purerl.load_policy(half / "policies" / labels.get(name, "seed=0"), network=network),
     ):
         jax.tree.map(
             lambda now, then: np.testing.assert_allclose(now, then, rtol=1e-4, atol=1e-5),
@@ -51,20 +57,39 @@ def test_stored_policies_act_as_they_did(stored, name):
         )
 
 
-@pytest.mark.parametrize("name", cases.CASES)
+@pytest.mark.parametrize("name", CASES)
 def test_stored_logs_open_whole(stored, name):
     folder = stored / name / "finished"
     run, table = purerl.load_run(folder), pandas.read_csv(folder / "metrics.csv")
     assert run.finished
-    for column in table:
+    for column in table.select_dtypes("number"):
         np.testing.assert_allclose(run.to_dataframe()[column], table[column], rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", cases.CASES)
+@pytest.mark.parametrize("name", cases_v2.CASES)
+def test_stored_configs_open_whole(stored, name):
+    assert purerl.load_config(stored / name / "half" / "config.yaml") == CASES[name]["config"]
+
+
+def test_a_stored_best_policy_opens(stored):
+    folder = stored / "qrdqn_best" / "finished"
+    kept = purerl.load_run(folder).policy(best=True)
+    assert cases.behaviour(kept) == cases.behaviour(purerl.load_policy(folder / "best" / "seed=0"))
+
+
+def test_episodes_are_recorded_as_they_were(stored, tmp_path):
+    main(["record", str(stored / "pqn" / "half"), "--out", str(tmp_path / "now.npz")])
+    with np.load(stored / "episodes.npz") as then, np.load(tmp_path / "now.npz") as now:
+        for name in then:
+            np.testing.assert_allclose(now[name], then[name], 1e-3, 1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("name", CASES)
 def test_half_finished_runs_resume_from_their_own_weights(stored, tmp_path, name):
     out = shutil.copytree(stored / name / "half", tmp_path / "run")
     before = purerl.load_run(out).metrics
-    run = purerl.fit(**cases.CASES[name], out=out, progress=False)
+    case = cases.CASES.get(name) or cases_v2.arguments(name, stored)
+    run = purerl.fit(**case, out=out, progress=False)
 
     assert run.finished
     for metric, values in before.items():
