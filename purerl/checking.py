@@ -15,7 +15,8 @@ from purerl.aliases import EnvParams, Foreign, Key, Space, Tree
 from purerl.envs import spaces
 from purerl.envs.actions import as_declared
 from purerl.envs.host.lifetime import host_of, supervised, with_own_errors
-from purerl.envs.registry import load_env
+from purerl.envs.interface import PRIVILEGED_KEY, WORLD_KEY, Env
+from purerl.envs.registry import blaming_settings, load_env
 from purerl.envs.spec import Field, Observation, path_name
 from purerl.envs.task import Task, blank_action, make_task
 from purerl.experience import play
@@ -50,16 +51,10 @@ def check_env(
         []
     """
     max_steps = fields.whole_number("max_steps", max_steps, at_least=1, at_most=2**31 - 1)
-    adapted, name = load_env(env, env_kwargs, env_params)
-    try:
-        task = make_task(adapted, name)
-    except ValueError as error:
-        findings = [str(error)]
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-        findings = [
-            f"env's reset or step cannot be compiled ({str(error).splitlines()[0]}); use jax.numpy "
-            "for NumPy, and jnp.where for an if"
-        ]
+    with blaming_settings(env, env_kwargs):
+        task = _task_or_finding(*load_env(env, env_kwargs, env_params))
+    if isinstance(task, str):
+        findings = [task]
     else:
         with supervised(task):
             seen = jax.device_get(with_own_errors(task, jax.jit(lambda: _play(task, max_steps))))
@@ -70,12 +65,25 @@ def check_env(
     return findings
 
 
+def _task_or_finding(env: Env, name: str) -> Task | str:
+    try:
+        return make_task(env, name)
+    except ValueError as error:
+        return str(error)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        return (
+            f"env's reset or step cannot be compiled ({str(error).splitlines()[0]}); use jax.numpy "
+            "for NumPy, and jnp.where for an if"
+        )
+
+
 class _Seen(NamedTuple):
     """`least` and `most` are of each entry of the observation, and NaN if it ever was."""
 
     least: list[Array]
     most: list[Array]
     nan_in_state: dict[str, Array]
+    odd_world: Array
     odd_reward: Array
     no_legal_action: Array
     ended: Array
@@ -99,7 +107,8 @@ def _play(task: Task, max_steps: int) -> _Seen:
         seen = _with_range(seen, turn.outcome.next_obs, ~turn.outcome.terminated)
         seen = _with_range(seen, before.obs, jnp.ones(_COPIES, bool))._replace(
             nan_in_state=jax.tree.map(jnp.logical_or, seen.nan_in_state, _nans(after.env_state)),
-            odd_reward=seen.odd_reward | ~jnp.isfinite(jnp.stack(rewards)).all(),
+            odd_world=seen.odd_world | _is_odd(before.obs.world),
+            odd_reward=seen.odd_reward | _is_odd(jnp.stack(rewards)),
             no_legal_action=seen.no_legal_action | _is_stuck(task, before.obs),
             ended=seen.ended | turn.outcome.done,
         )
@@ -115,6 +124,7 @@ def _play(task: Task, max_steps: int) -> _Seen:
         least=blank,
         most=[-leaf for leaf in blank],
         nan_in_state=_nans(first.env_state),
+        odd_world=jnp.array(False),
         odd_reward=jnp.array(False),
         no_legal_action=jnp.array(False),
         ended=jnp.zeros(_COPIES, bool),
@@ -136,6 +146,10 @@ def _with_range(seen: _Seen, obs: Observation, counts: Array) -> _Seen:
 def _nans(state: Tree) -> dict[str, Array]:
     leaves = jax.tree.leaves_with_path({"state": state})
     return {path_name(path): jnp.isnan(leaf).any() for path, leaf in leaves if not is_key(leaf)}
+
+
+def _is_odd(values: Array | None) -> Array:
+    return jnp.array(False) if values is None else ~jnp.isfinite(values).all()
 
 
 def _is_stuck(task: Task, obs: Observation) -> Array:
@@ -182,6 +196,10 @@ def _observations(task: Task, seen: _Seen) -> Iterator[str]:
             (f"obs/{name}", (index,), own, example[name], declared and declared[name])
             for index, (name, own, _) in enumerate(task.spec.agents)
         ]
+    # Without a state of its own, a team's is its observations, which are reported by name.
+    if seen.odd_world and all(np.isfinite(ends).all() for ends in (*seen.least, *seen.most)):
+        name = WORLD_KEY if task.spec.agents else PRIVILEGED_KEY
+        yield f"obs/{name} holds NaN or infinity, which would reach the critic; keep it finite"
     for prefix, agent, own, example, space in viewers:
         leaves = zip(own, spaces.leaf_spaces(example, space), seen.least, seen.most, strict=True)
         for field, part, least, most in leaves:

@@ -135,7 +135,7 @@ def checked_actor(policy: Foreign, task: Task) -> Actor:
     if isinstance(policy, Mapping):
         return for_all_agents(task, policy)
     if isinstance(policy, Policy):
-        policy.check_fits(task.spec, task.name)
+        policy._check_fits(task.spec, task.name)
     if isinstance(policy, Lineup):
         policy.check_acts_for(task.spec.agent_names)
     return as_actor(policy)

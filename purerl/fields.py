@@ -112,7 +112,7 @@ def checked(cls: type, name: str, value: object) -> FieldValue:
     if _word(value) in words:
         return _word(value)
     for other in others:
-        if hasattr(other, "read") and (own := other.read(name, value, **limits)) is not None:
+        if hasattr(other, "_read") and (own := other._read(name, value, **limits)) is not None:
             return own
     try:
         return _converted(kind, name, value, limits)
@@ -208,7 +208,7 @@ def _advice_on_numbers(value: object) -> str:
         return "; to try several values, use a sweep or jax.vmap"
     if isinstance(value, bool):
         return ", which is how yes, no, on and off read too"
-    if re.match(r"(linear|cosine)\b", str(value)):
+    if re.match(r"(linear|cosine)\b|lin_", str(value)):
         return "; learning_rate, ent_coef, clip_range and shaping take a schedule, as linear(1, 0)"
     if isinstance(value, str) and "," in value:
         return "; write decimals with a point (0.99) and thousands without commas (500_000)"

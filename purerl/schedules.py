@@ -42,7 +42,7 @@ class Schedule:
         return f"{self.kind}({', '.join(repr(each).removesuffix('.0') for each in numbers)})"
 
     @classmethod
-    def read(cls, name: str, value: object, **limits: FieldValue) -> Self | None:
+    def _read(cls, name: str, value: object, **limits: FieldValue) -> Self | None:
         """The schedule that a field's value is or spells, or None if it is something else."""
         if isinstance(value, str) and (call := _CALL.fullmatch(value.strip().lower())):
             value = cls._parsed(name, *call.groups())
@@ -53,9 +53,13 @@ class Schedule:
                     "purerl.cosine, or for the rate, pass an optax optimizer=..."
                 )
             return None
-        for part, number in (("start", value.start), ("end", value.end)):
+        # A value that must be above 0 may still decay to it.
+        closed = limits | {"above": None}
+        if limits.get("above") is not None:
+            closed["at_least"] = limits["above"]
+        for part, number, own in (("start", value.start, limits), ("end", value.end, closed)):
             if not fields.is_traced(number):
-                fields.real_number(f"{name}'s {part}", number, **limits)
+                fields.real_number(f"{name}'s {part}", number, **own)
         return value
 
     @classmethod

@@ -22,6 +22,22 @@ def masked():
     return env
 
 
+def with_odd_privileged_state():
+    env = Counter()
+    reset, step = env.reset, env.step
+
+    def both(obs, time):
+        return {"state": obs, "privileged_state": jnp.where(time == 2, jnp.nan, obs)}
+
+    def step_both(key, state, action):
+        plain = step(key, state, action)
+        return plain._replace(obs=both(plain.obs, plain.state["time"]))
+
+    env.reset = lambda key: (both(reset(key)[0], 0), reset(key)[1])
+    env.step, env.hides_privileged_state = step_both, True
+    return env
+
+
 def late(value):
     return lambda step: jnp.where(step.state["time"] == 2, value, step.obs)
 
@@ -40,6 +56,7 @@ def late(value):
         (Counter(first=lambda key: 0.0), "reset gave the same start"),
         (declaring(gymnasium.spaces.Box(0, 2, (1,))), "obs runs from .* to 2.4.* leaves its"),
         (declaring(gymnasium.spaces.Box(0, 9, (2,))), r"obs has shape \(1,\).* declares \(2,\)"),
+        (with_odd_privileged_state(), "obs/privileged_state holds NaN"),
         (masked(), "action_mask sometimes leaves no legal action"),
     ],
 )
@@ -63,6 +80,18 @@ def test_an_agents_mistake_is_named_with_the_agent():
 @pytest.mark.parametrize("env", [Counter(), "MPE_simple_speaker_listener_v4"])
 def test_sound_environments_pass(env):
     assert purerl.check_env(env) == []
+
+
+@pytest.mark.parametrize(
+    ("env", "kwargs", "message"),
+    [
+        ("gymnasium:CartPole-v1", {"typo": 1}, "env_kwargs .* do not suit"),
+        (Counter, {"subprocesses": 2}, "only for host environments"),
+    ],
+)
+def test_bad_settings_are_errors_and_not_findings(env, kwargs, message):
+    with pytest.raises(ValueError, match=message):
+        purerl.check_env(env, env_kwargs=kwargs)
 
 
 def test_the_command_checks_a_class_in_a_file(tmp_path, capsys, monkeypatch):

@@ -50,7 +50,7 @@ def planned(run, monkeypatch):
 
 def test_train_then_resume_eval_plot_and_render(run, tmp_path):
     flags = "--total-timesteps 2e3 --hidden-sizes 8 4 --layer-norm "
-    flags += "--no-normalize-values --max-grad-norm None"
+    flags += "--no-normalize-observations --max-grad-norm None"
     code, out, _ = run(
         f"train A2C --env CartPole-v1 {flags} "
         "--env-kwargs gravity=5 --seeds 3,4 --sweep gamma=0.9,0.99 --out r"
@@ -63,7 +63,7 @@ def test_train_then_resume_eval_plot_and_render(run, tmp_path):
         total_timesteps=2000,
         hidden_sizes=(8, 4),
         layer_norm=True,
-        normalize_values=False,
+        normalize_observations=False,
         max_grad_norm=None,
         env_kwargs={"gravity": 5},
     )
@@ -135,6 +135,10 @@ def test_a_swept_field_is_not_taken_for_a_score(capsys):
     run.summary = lambda: summary
     training._report(run, 1.0, [])
     assert "tanh" in capsys.readouterr().out
+
+
+def test_a_sweep_has_several_values(planned):
+    assert planned("a2c --env Pong-misc --sweep num_steps=8,128").sweep == {"num_steps": (8, 128)}
 
 
 def test_every_sweep_counts(planned):
@@ -212,6 +216,11 @@ def test_a_run_against_a_frozen_team_is_extended_and_reported(run, tmp_path):
     assert r"episode\_return" in (tmp_path / "a.tex").read_text()
     assert run("compare new --normalize MPE_simple_push_v3=-9,0 --profile a.svg")[0] == 0
     assert "<svg" in (tmp_path / "a.svg").read_text()
+    shutil.copytree("new", "lr=1")
+    assert "NAME=FOLDER" in run("compare new lr=1")[2]
+    assert run("compare mine=new lr=1 --out a.csv")[0] == 0
+    rows = (tmp_path / "a.csv").read_text().splitlines()[1:]
+    assert [row.split(",")[0] for row in rows] == ["mine", purerl.load_run("new").config.algorithm]
 
 
 def test_help_and_lists(run):
@@ -233,6 +242,8 @@ def test_help_and_lists(run):
         ("train a2c --env Cartpole-v1", "did you mean 'CartPole-v1'"),
         ("train a2c --env Pong-misc --learning-rte 1", "did you mean '--learning-rate'"),
         ("train dqn --env Pong-misc --lr 1", "did you mean '--learning-rate'"),
+        ("train ppo --env Pong-misc --batch-size 64", "nearest here is '--num-minibatches'"),
+        ("train ppo --env mine.py:Walk", "trains from Python"),
         ("train a2c --env Pong-misc --gamma 0,99", "gamma must be a number"),
         ("train a2c --env Pong-misc --sweep gamma", "NAME=VALUE"),
         ("train a2c --env Pong-misc --seeds 1e6", "GiB"),

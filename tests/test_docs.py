@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 
 import purerl
@@ -44,6 +45,9 @@ def test_code_samples_run(page, tmp_path, monkeypatch, request):
     names = {}
     exec("\n".join(samples(page, "python")), names)
     assert names["purerl"] is purerl
+    if page.name == "README.md":
+        for result in (names["results"], names["run"]):
+            assert (np.nanmean(result.metrics["episode_return"][..., -5:], -1) > 450).all()
 
 
 def test_the_sample_config_loads(tmp_path):

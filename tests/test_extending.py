@@ -272,3 +272,15 @@ def test_an_nnx_instance_starts_from_its_weights():
 def test_layers_with_state_or_chance_are_refused(torso):
     with pytest.raises(ValueError, match="no dropout"):
         purerl.make_train(small("a2c"), network={"torso": torso})
+
+
+def test_a_loss_without_details_is_told_what_to_return():
+    def update(learner, batch, parts):
+        return extend.descend(lambda params: jnp.zeros(()), learner, batch, parts)
+
+    class Bare(purerl.A2CConfig):
+        def build(self, setup):
+            return extend.on_policy.build(self, setup, update)
+
+    with pytest.raises(ValueError, match=r"loss must return \(mean, details\)"):
+        jax.eval_shape(purerl.make_train(Bare(env="CartPole-v1")), KEY)

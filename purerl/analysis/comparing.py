@@ -42,6 +42,7 @@ def compare(
     Args:
         runs: A list of `Run`s, which are sorted by algorithm and environment. Or a dict whose keys
             name the algorithms, and whose values are lists of runs, or dicts of them by task.
+            An environment that was passed as an object goes by the `env` of its run's config.
         normalize: For each task, the `(low, high)` scores that count as 0 and 1. "range" takes the
             lowest and highest final score of any seed. None leaves scores as they are.
         metric: By default `eval_return` if every run has it, and otherwise `episode_return`.

@@ -37,7 +37,7 @@ def by_algorithm_and_task(runs: Foreign, metric: str | None) -> dict[str, dict[s
         if task in table.setdefault(name, {}):
             raise ValueError(
                 f"runs has two of {name} on {task}; name them, as in "
-                "{'first': {'task': run}, 'second': {'task': other}}"
+                "{'first': {'task': run}, 'second': {'task': other}}, or in a shell as NAME=FOLDER"
             )
         table[name][task] = one.curves
     tasks = dict.fromkeys(task for own in table.values() for task in own)

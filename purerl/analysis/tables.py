@@ -25,6 +25,11 @@ class Table(pandas.DataFrame):
     def _constructor(self) -> type["Table"]:
         return Table
 
+    def __repr__(self) -> str:
+        """Pandas would hide the middle columns, which are the scores."""
+        with pandas.option_context("display.max_columns", None):
+            return super().__repr__()
+
     def to_csv(self, *arguments: Foreign, **options: Foreign) -> Foreign:
         """Text that a spreadsheet would run as a formula gains a leading apostrophe."""
         return self._escaped(_for_a_spreadsheet).to_csv(*arguments, **options)

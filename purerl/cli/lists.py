@@ -12,6 +12,7 @@ from purerl.fields import FieldValue
 
 _LIST = r"\[[^\[\]]*\]"
 _THOUSANDS = re.compile(r"(?<!\S)[1-9],\d{3}(?!\S)")
+_TWO_VALUES = re.compile(r"[1-9],[1-9]\d\d")
 
 
 def items(flag: str, words: Iterable[str]) -> list[str]:
@@ -57,6 +58,8 @@ def _swept_values(name: str, text: str) -> list[FieldValue]:
     flag, text = f"--sweep {name}", text.strip()
     if text.startswith("[") and not re.fullmatch(rf"({_LIST}[\s,]*){{2,}}", text):
         text = text.removeprefix("[").removesuffix("]")
+    if _TWO_VALUES.fullmatch(text):  # Nobody sweeps over one.
+        text = text.replace(",", ", ")
     values: list[FieldValue] = []
     for index, piece in enumerate(re.split(rf"([a-z.]+\([^()]*\)|{_LIST})", text)):
         if index % 2 == 0:

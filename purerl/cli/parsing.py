@@ -14,6 +14,7 @@ from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, Pri
 
 from purerl import fields
 from purerl.fields import FieldValue
+from purerl.other_names import unknown_setting
 
 Options = TypeVar("Options")
 
@@ -88,7 +89,7 @@ def _check_flags(arguments: list[str], known: Collection[str], switches: Collect
     seen: dict[str, list[str]] = {}
     for name, *values in _uses(arguments):
         if name not in known and name not in opposites:
-            raise ValueError(fields.unknown("argument", name, [*known, *opposites]))
+            raise ValueError(unknown_setting("argument", name, [*known, *opposites]))
         setting = opposites.get(name, name)
         if setting in switches:
             if values and values[0].lower() in ("true", "false"):

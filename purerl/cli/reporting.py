@@ -43,6 +43,8 @@ class Plot(_OfRuns):
 class Compare(_OfRuns):
     """Compare algorithms across tasks."""
 
+    folders: tyro.conf.Positional[tuple[Path, ...]]
+    """Run folders. NAME=FOLDER counts that run under NAME, in place of its algorithm's."""
     normalize: Pairs = dataclasses.field(default_factory=list)
     """TASK=LOW,HIGH words, for the scores that count as 0 and 1; or the word range."""
     out: Path | None = None
@@ -91,7 +93,7 @@ def compare(arguments: list[str]) -> None:
     if options.smoothing and curves is None:
         raise ValueError("--smoothing is for a picture of curves; pass --curves FILE too")
     limits = lists.limits(options.normalize)
-    comparison = comparing.compare(_runs(options, "compare"), limits, metric=options.metric)  # type: ignore[arg-type]
+    comparison = comparing.compare(_named_runs(options), limits, metric=options.metric)  # type: ignore[arg-type]
     _show(comparison.summary(), out)
     if len(comparison.algorithms) > 1:
         _show(comparison.improvement(), None)
@@ -105,6 +107,19 @@ def _runs(options: _OfRuns, command: str) -> list[Run]:
     if not options.folders:
         raise ValueError(f"name at least one run folder, as in `purerl {command} runs/first`")
     return [load_run(path) for path in options.folders]
+
+
+def _named_runs(options: Compare) -> list[Run] | dict[str, list[Run]]:
+    """A folder's own name may hold an equals sign."""
+    is_named = ["=" in str(word) and not word.exists() for word in options.folders]
+    if not any(is_named):
+        return _runs(options, "compare")
+    by_name: dict[str, list[Run]] = {}
+    for word, named in zip(options.folders, is_named, strict=True):
+        name, _, folder = str(word).partition("=")
+        run = load_run(folder if named else word)
+        by_name.setdefault(name if named else run.config.algorithm, []).append(run)
+    return by_name
 
 
 def _picture(out: Path, flag: str) -> Path:

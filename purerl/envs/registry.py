@@ -1,14 +1,15 @@
 """From the `env` that a user gives, by name or as an object, to a task."""
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import jax
 
 from purerl import fields
 from purerl.aliases import EnvParams, Foreign
-from purerl.envs.host.maker import Maker
+from purerl.envs.host.maker import SUBPROCESSES, Maker
 from purerl.envs.interface import Env
 from purerl.envs.suites import Suite, all_suites
 from purerl.envs.task import Task, make_task
@@ -19,10 +20,16 @@ def load_task(
 ) -> Task:
     if isinstance(env, Task) and not kwargs and params is None:
         return env
-    try:
+    with blaming_settings(env, kwargs):
         return make_task(*load_env(env, kwargs, params))
+
+
+@contextlib.contextmanager
+def blaming_settings(env: Foreign, kwargs: Mapping[str, object] | None) -> Iterator[None]:
+    """Libraries rarely check their arguments, and fail far from the cause."""
+    try:
+        yield
     except Exception as error:
-        # Libraries rarely check their arguments, and fail far from the cause.
         is_explained = "env_kwargs" in str(error) or str(error).startswith("unknown ")
         if not kwargs or not isinstance(env, str) or is_explained:
             raise
@@ -70,6 +77,8 @@ def _from_maker(maker: Maker, params: EnvParams) -> tuple[Env, str]:
             adapted = suite.adapt(maker, params)
             if adapted is not None:
                 return adapted, getattr(maker.function, "__name__", maker.kind.__name__)
+        if SUBPROCESSES in maker.kwargs:
+            raise ValueError(f"env_kwargs.{SUBPROCESSES} is only for host environments; drop it")
         (made,) = maker.copies(1, drawn=False)
     return load_env(made, None, params)
 
@@ -95,6 +104,11 @@ def _find(env: str) -> tuple[Suite, str]:
     for suite in suites.values():
         if suite.BARE_NAMES and env in suite.names():
             return suite, env
+    if prefix.endswith(".py"):
+        raise ValueError(
+            f"env {fields.shown(env)} names a file; an environment of your own trains from Python, "
+            "as purerl.fit(config, env=...)"
+        )
     if colon:
         raise ValueError(fields.unknown("env suite", prefix, suites))
     raise ValueError(fields.unknown("env", env, names()))

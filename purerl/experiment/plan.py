@@ -105,8 +105,8 @@ class Plan:
         """The one run that has that seed, by default the first, and those swept values."""
         points = self.points()
         names = list(dict.fromkeys(name for point in points for name in point))
-        for name in swept.keys() - names:
-            raise ValueError(fields.unknown("swept field", name, names))
+        if unknown := [name for name in swept if name not in names]:
+            raise ValueError(fields.unknown("swept field", unknown[0], names))
         fitting = list(range(len(points)))
         for name in sorted(names, key=lambda name: name not in swept):
             values = {sweeps.key(own): own for own in (points[each].get(name) for each in fitting)}

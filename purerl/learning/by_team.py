@@ -9,7 +9,7 @@ from purerl.envs import teams
 from purerl.experience.rollout import Rollout, played_by
 from purerl.kernels.keys import split
 from purerl.learning.interface import Setup
-from purerl.learning.method import Method
+from purerl.learning.method import Method, started_from
 from purerl.learning.warm_start import part_for
 from purerl.policies.base import Policy
 from purerl.policies.lineup import Lineup
@@ -54,7 +54,7 @@ def by_team(method_for: Callable[[Setup], Method], setup: Setup) -> Method:
 
     def warm_start(states: Tree, earlier: Policy) -> Tree:
         return {
-            team: methods[team].started_from(states[team], part_for(earlier, agents))
+            team: started_from(part_for(earlier, agents), methods[team], states[team])
             for team, agents in members.items()
         }
 

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from purerl import fields
 from purerl.fields import FieldValue, field
 from purerl.learning.interface import Algorithm, Setup
+from purerl.other_names import unknown_setting
 from purerl.schedules import Schedule, Scheduled
 
 MAX_COUNT = 2**31 - 1  # Iterations, updates and rows are counted in int32.
@@ -76,8 +77,13 @@ class Config:
     def __new__(cls, /, *args: object, **values: object) -> Self:
         for name in values:
             if name not in cls.__dataclass_fields__ or name == "algorithm":
+                if name != "algorithm" and name in cls.__annotations__:
+                    raise ValueError(
+                        f"{cls.__name__}'s {name} is not a field; put "
+                        "@dataclasses.dataclass(frozen=True, kw_only=True) above the class"
+                    )
                 known = [declared.name for declared in dataclasses.fields(cls)]
-                raise ValueError(fields.unknown(f"{cls.__name__} field", name, known))
+                raise ValueError(unknown_setting(f"{cls.__name__} field", name, known))
         return super().__new__(cls)
 
     def __post_init__(self) -> None:

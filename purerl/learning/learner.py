@@ -97,6 +97,7 @@ def descend(
     hooked = (
         dict(hooks.on_update_start(learner.updates, batch) or {}) if hooks.on_update_start else {}
     )
+    loss = _with_details(loss)
     step = gradient_step(
         loss if parts.weights is None else _weighted(loss, parts.weights),
         learner.params,
@@ -125,6 +126,18 @@ def descend(
     if parts.weights is not None:
         metrics[PRIORITY] = step.details.get(PRIORITY, step.details["loss"])
     return stepped._replace(updates=learner.updates + 1), metrics
+
+
+def _with_details(
+    loss: Callable[[Params], tuple[Array, Metrics]],
+) -> Callable[[Params], tuple[Array, Metrics]]:
+    def checked(params: Params) -> tuple[Array, Metrics]:
+        result = loss(params)
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise ValueError("loss must return (mean, details); with nothing to log, (mean, {})")
+        return result
+
+    return checked
 
 
 def counted(update: Update, learner: Learner, batch: Tree, parts: Parts) -> tuple[Learner, Metrics]:

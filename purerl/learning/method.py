@@ -45,14 +45,15 @@ class Method(NamedTuple):
     reads_world: bool = False
     warm_start: Callable[[Tree, Tree], Tree] | None = None
 
-    def started_from(self, state: Tree, earlier: Policy) -> Tree:
-        if self.warm_start is None:
-            raise ValueError("init needs a Method with a warm_start, and this algorithm's has none")
-        wanted = self.policy(state)
-        if not isinstance(wanted, Lineup):
-            earlier = part_for(earlier, tuple(wanted.spec.agent_names))
-            check_fits(earlier, wanted)
-        return self.warm_start(state, earlier)
+
+def started_from(earlier: Policy, method: Method, state: Tree) -> Tree:
+    if method.warm_start is None:
+        raise ValueError("init needs a Method with a warm_start, and this algorithm's has none")
+    wanted = method.policy(state)
+    if not isinstance(wanted, Lineup):
+        earlier = part_for(earlier, tuple(wanted.spec.agent_names))
+        check_fits(earlier, wanted)
+    return method.warm_start(state, earlier)
 
 
 class State(NamedTuple):
@@ -109,7 +110,7 @@ def in_environment(method: Method, config: Config, setup: Setup) -> Algorithm:
         num_envs = replicas.share("num_envs", config.num_envs)
         agent = method.init(method_key, blank_rollout(own_side, config.num_steps, num_envs))
         if setup.init is not None:
-            agent = method.started_from(agent, setup.init)
+            agent = started_from(setup.init, method, agent)
         actor = company.beside(as_actor(method.policy(agent)))
         iterations = jnp.zeros((), jnp.int32) if schedules else None
         if config.warmup_iterations == 0:

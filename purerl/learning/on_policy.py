@@ -52,6 +52,7 @@ class Batch(NamedTuple):
     carry: Carry | None = None
 
     def predict(self, network: ActorCritic, params: Params) -> Prediction:
+        """`(distribution, value, carry)` for these samples, as sequences if there is a memory."""
         carry = jax.tree.map(lambda leaf: leaf[0], self.carry)
         return network.predict(params, self.obs, carry, self.done)
 

@@ -35,14 +35,14 @@ class QConfig(ReplayConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.replayed_sequences is not None and self.burn_in >= self.sequence_length:
+        if self._replayed_sequences is not None and self.burn_in >= self.sequence_length:
             raise ValueError(
                 f"burn_in is {self.burn_in}, which leaves none of sequence_length = "
                 f"{self.sequence_length} steps to learn from; lower it, or raise sequence_length"
             )
 
     @property
-    def replayed_sequences(self) -> Sequences | None:
+    def _replayed_sequences(self) -> Sequences | None:
         if self.recurrent_size is None:
             return None
         return Sequences(self.sequence_length, self.burn_in)

@@ -43,12 +43,12 @@ class ReplayConfig(Config):
                 f"{self.buffer_size * 12 / 2**30:,.0f} GiB of memory a seed, and replay holds "
                 f"at most {MAX_COUNT // 2} transitions; lower it"
             )
-        window = "n_step" if self.replayed_sequences is None else "(sequence_length + n_step - 1)"
+        window = "n_step" if self._replayed_sequences is None else "(sequence_length + n_step - 1)"
         needs = {
             "batch_size": self.batch_size,
             "learning_starts": self.learning_starts,
             "num_envs * num_steps": self.timesteps_per_iteration,
-            f"num_envs * {window}": self.num_envs * self.replay_window,
+            f"num_envs * {window}": self.num_envs * self._replay_window,
         }
         for name, need in needs.items():
             if need > self.buffer_size:
@@ -70,20 +70,20 @@ class ReplayConfig(Config):
             )
 
     @property
-    def replayed_sequences(self) -> Sequences | None:
+    def _replayed_sequences(self) -> Sequences | None:
         """How a recurrent learner's samples are laid out."""
         return None
 
     @property
-    def replay_window(self) -> int:
+    def _replay_window(self) -> int:
         """The consecutive steps that one sample reads."""
         return self.n_step + (
-            0 if self.replayed_sequences is None else self.replayed_sequences.length - 1
+            0 if self._replayed_sequences is None else self._replayed_sequences.length - 1
         )
 
     @property
     def warmup_iterations(self) -> int:
-        timesteps = max(self.learning_starts, (self.replay_window - 1) * self.num_envs)
+        timesteps = max(self.learning_starts, (self._replay_window - 1) * self.num_envs)
         return -(-timesteps // self.timesteps_per_iteration)
 
     @property

@@ -113,14 +113,14 @@ def from_replay(
         if config.normalize_observations:
             normalizer = Normalizer.empty(spec, world_shape(spec, inputs), config.observation_clip)
         learner = rule.init(key, inputs)
-        if config.replayed_sequences is not None:
+        if config._replayed_sequences is not None:
             carry = rule.policy(learner, normalizer).initial_carry(blank.reward.shape[:2])
             blank = blank._replace(carry=carry)
         return Agent(learner, normalizer, *store().init(blank))
 
     def absorb(agent: Agent, rollout: Rollout) -> Agent:
         normalizer = agent.normalizer and agent.normalizer.update(spec, rollout.obs, replicas)
-        carry = rollout.carry if config.replayed_sequences else None
+        carry = rollout.carry if config._replayed_sequences else None
         kept = rollout._replace(log_prob=None, carry=carry, value=None)
         return Agent(agent.learner, normalizer, *store().add(agent.replay, agent.priorities, kept))
 
@@ -134,7 +134,7 @@ def from_replay(
 
         def update(now: tuple[Tree, Tree], key: Key) -> tuple[tuple[Tree, Tree], Metrics]:
             learner, priorities = now
-            sample = store().sample(agent.replay, priorities, key, count, config.replay_window)
+            sample = store().sample(agent.replay, priorities, key, count, config._replay_window)
             batch = _as_batch(read, sample.slots, config)
             if sample.weights is None:
                 learner, metrics = rule.update(learner, batch, aside(key), None)
@@ -142,7 +142,7 @@ def from_replay(
             weights = jnp.tile(sample.weights, len(batch.reward) // count)
             learner, metrics = rule.update(learner, batch, aside(key), weights)
             errors = _errors(metrics)
-            if config.replayed_sequences is not None:
+            if config._replayed_sequences is not None:
                 errors = sequence_errors(errors.reshape(-1, count))
             return (learner, store().reprioritize(priorities, sample, errors)), metrics
 
@@ -169,15 +169,15 @@ def _own_buffer(config: ReplayConfig, setup: Setup) -> Buffer:
     if config.priority_exponent is None:
         return sharing_frames(ring, capacity, setup.env)
     exponents = (config.priority_exponent, config.importance_exponent)
-    prioritized = PrioritizedBuffer(ring, config.replay_window, *exponents, config.num_updates)
+    prioritized = PrioritizedBuffer(ring, config._replay_window, *exponents, config.num_updates)
     return sharing_frames(prioritized, capacity, setup.env)
 
 
 def _as_batch(read: Callable[[Array], Rollout], slots: Array, config: ReplayConfig) -> Batch:
     """A transition from each window, or if recurrent, from each of its steps after the burn-in."""
-    if config.replayed_sequences is None:
+    if config._replayed_sequences is None:
         return _transitions(read, slots, config.gamma)[0]
-    length, burn_in = config.replayed_sequences
+    length, burn_in = config._replayed_sequences
     by_offset = [slots[burn_in + later : length + later] for later in range(config.n_step)]
     batch, last = _transitions(read, jnp.stack(by_offset).reshape(config.n_step, -1), config.gamma)
     after = jnp.arange(length - burn_in)[:, None] + last.reshape(length - burn_in, -1)

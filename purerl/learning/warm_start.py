@@ -79,7 +79,7 @@ def with_moments_of(earlier: Normalizer | None, ours: Normalizer | None) -> Norm
 
 def _family(policy: Tree) -> str:
     head = f" ({kind_of(type(policy.head))})" if hasattr(policy, "head") else ""
-    return f"{policy.kind}{head}"
+    return f"{policy._kind}{head}"
 
 
 def _check_spaces(given: Spec, needed: Spec) -> None:

@@ -30,8 +30,8 @@ class Noise(NamedTuple):
 class ActorCriticPolicy(Policy):
     """With `separate_agents`, weights and statistics have a leading agent axis."""
 
-    kind: ClassVar[str] = "actor_critic"
-    network_class: ClassVar = ActorCritic
+    _kind: ClassVar[str] = "actor_critic"
+    _network_class: ClassVar = ActorCritic
 
     network: ActorCritic = struct.field(pytree_node=False)
     value_shift: Array

@@ -41,8 +41,8 @@ class Policy(struct.PyTreeNode):
     keyed by agent name.
     """
 
-    kind: ClassVar[str]
-    network_class: ClassVar[type[Network]]
+    _kind: ClassVar[str]
+    _network_class: ClassVar[type[Network]]
 
     network: Network = struct.field(pytree_node=False)
     params: Params
@@ -149,7 +149,7 @@ class Policy(struct.PyTreeNode):
                 "jax.tree.map(lambda x: x[0], policy), or use jax.vmap"
             )
 
-    def check_fits(self, spec: Spec, env: str, argument: str = "the policy") -> None:
+    def _check_fits(self, spec: Spec, env: str, argument: str = "the policy") -> None:
         self.check_single()
         if self.spec.unencoded() != spec.unencoded():
             raise ValueError(

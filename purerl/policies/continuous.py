@@ -19,8 +19,8 @@ from purerl.policies.inputs import missing_world, network_input
 class ContinuousPolicy(Policy):
     """Given a key, a stochastic actor samples, and a deterministic one adds `exploration_noise`."""
 
-    kind: ClassVar[str] = "continuous"
-    network_class: ClassVar = ActorAndCritics
+    _kind: ClassVar[str] = "continuous"
+    _network_class: ClassVar = ActorAndCritics
 
     network: ActorAndCritics = struct.field(pytree_node=False)
     exploration_noise: Array | None = None

@@ -30,13 +30,13 @@ class Seating:
 class Lineup(Policy):
     """Several policies as one. `params` holds each one's weights, under the name of its team.
 
-    `members` holds the rest of each. A loaded lineup lacks those that could not be stored.
+    A loaded lineup lacks the policies that could not be stored.
     """
 
-    kind: ClassVar[str] = "lineup"
+    _kind: ClassVar[str] = "lineup"
 
     network: Seating = struct.field(pytree_node=False)  # type: ignore[assignment]
-    members: dict[str, Tree]
+    members: dict[str, Tree]  # Each without its weights.
 
     @classmethod
     def of(cls, spec: Spec, learning: Sequence[Seat], frozen: Sequence[Seat] = ()) -> Self:
@@ -157,7 +157,7 @@ def _checked(player: Foreign, task: Task, agents: Agents, argument: str) -> Play
                 f"object with act(obs, key); got {fields.shown(player)}"
             )
         return Scripted(teams.only(task.spec, agents), player)
-    player.check_fits(task.spec, task.name, argument)
+    player._check_fits(task.spec, task.name, argument)
     if isinstance(player, Lineup):
         player.check_acts_for(agents)
     return player

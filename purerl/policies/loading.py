@@ -26,7 +26,7 @@ from purerl.policies.saving import DESCRIPTION, WEIGHTS, kind_of, stored_seats
 from purerl.policies.together import Seat
 from purerl.storage import files
 
-_KINDS = {policy.kind: policy for policy in (ActorCriticPolicy, QPolicy, ContinuousPolicy)}
+_KINDS = {policy._kind: policy for policy in (ActorCriticPolicy, QPolicy, ContinuousPolicy)}
 
 
 def load_policy(path: files.StrPath, *, network: Foreign = None) -> Policy:
@@ -69,7 +69,7 @@ def is_storable(policy: object) -> bool:
     if type(policy) is Lineup:
         return all(is_storable(seat.player) for seat in stored_seats(policy))
     return any(
-        type(policy) is kind and type(policy.network) is kind.network_class  # type: ignore[attr-defined]
+        type(policy) is kind and type(policy.network) is kind._network_class  # type: ignore[attr-defined]
         for kind in _KINDS.values()
     )
 
@@ -77,11 +77,11 @@ def is_storable(policy: object) -> bool:
 def rebuild(
     description: Mapping[str, Tree], arrays: Mapping[str, Tree], network: Foreign
 ) -> Policy:
-    if description["kind"] == Lineup.kind:
+    if description["kind"] == Lineup._kind:
         return _lineup(description, arrays, network)
     description = _upgraded(description)
     policy_class = _KINDS[description["kind"]]
-    modules = _own_modules(description["own_modules"], network, policy_class.network_class.roles)
+    modules = _own_modules(description["own_modules"], network, policy_class._network_class.roles)
     spec, settings = read_spec(description), _with_tuples(description["network"])
     tree = unflatten_dict({name: jnp.asarray(array) for name, array in arrays.items()}, sep="/")
     tree.setdefault("params", {})
@@ -89,7 +89,7 @@ def rebuild(
     tree["bounds"] = Bounds(**tree["bounds"]) if "bounds" in tree else None
     if "head" in description:
         tree["head"] = _head(description["head"], tree.get("head", {}))
-    network = policy_class.network_class(spec=spec, **settings, **modules)
+    network = policy_class._network_class(spec=spec, **settings, **modules)
     return policy_class(network=network, **tree, **description["options"])
 
 

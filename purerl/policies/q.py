@@ -23,8 +23,8 @@ from purerl.policies.inputs import network_input
 class QPolicy(Policy):
     """Given a key, it explores with the `epsilon` that training had reached."""
 
-    kind: ClassVar[str] = "q"
-    network_class: ClassVar = QNetwork
+    _kind: ClassVar[str] = "q"
+    _network_class: ClassVar = QNetwork
 
     network: QNetwork = struct.field(pytree_node=False)
     head: QHead

@@ -35,7 +35,7 @@ def named_arrays(tree: Tree) -> dict[str, np.ndarray]:
 def describe(policy: Tree) -> dict[str, object]:
     spec = policy.spec
     description = {
-        "kind": policy.kind,
+        "kind": policy._kind,
         **_spaces(spec.fields, spec.actions),
         "agents": [{"name": own.name, **_spaces(own.fields, own.actions)} for own in spec.agents],
     }

@@ -29,6 +29,12 @@ def test_numbers_as_typed(typed):
         ({"total_timesteps": 1e15}, "iterations or updates"),
         ({"learning_rte": 1}, "did you mean 'learning_rate'"),
         ({"lr": 1}, "did you mean 'learning_rate'"),
+        ({"algorithm": "dqn", "gradient_steps": 1}, "nearest here is 'updates_per_iteration'"),
+        ({"algorithm": "dqn", "n_steps": 1}, "nearest here is 'n_step'"),
+        ({"n_steps": 1}, "nearest here is 'num_steps'"),
+        ({"learning_rate": "lin_0.001"}, r"take a schedule, as linear\(1, 0\)"),
+        ({"algorithm": "ppo", "clip_range": "linear(0, 1)"}, "clip_range's start must be above 0"),
+        ({"algorithm": "ppo", "clip_range": "linear(1, -1)"}, "'s end must be at least 0"),
         ({"activation": "rleu"}, "did you mean 'relu'"),
         ({"gamma": 1.5}, "gamma must be at most 1"),
         ({"gamma": "0,99"}, "gamma .* decimals with a point"),
@@ -174,3 +180,15 @@ def test_presets_are_for_the_pair_that_they_name(name):
 def test_an_unknown_preset_lists_those_that_exist():
     with pytest.raises(ValueError, match="a2c CartPole-v1"):
         purerl.preset("a2c", "Pong-misc")
+
+
+def test_a_clip_range_may_decay_to_nothing():
+    assert purerl.PPOConfig(clip_range="linear(0.2, 0)").clip_range(1.0) == 0
+
+
+def test_a_subclass_that_is_no_dataclass_is_told_so():
+    class Mine(purerl.PPOConfig):
+        beta: float = 1.0
+
+    with pytest.raises(ValueError, match=r"beta is not a field; put @dataclasses\.dataclass"):
+        Mine(beta=2.0)

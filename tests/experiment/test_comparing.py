@@ -2,6 +2,7 @@
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas
 import pytest
 import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
@@ -166,3 +167,9 @@ def test_each_agent_is_recorded_in_its_own_spaces():
 def test_subprocesses_do_not_make_another_task():
     apart = ending_at(SCORES["ppo"][0], "ppo", env_kwargs={"subprocesses": 2})
     assert purerl.compare([apart, RUNS[3]]).tasks == ("CartPole-v1",)
+
+
+def test_a_printed_table_hides_no_column():
+    table = purerl.compare(RUNS).summary()
+    with pandas.option_context("display.max_columns", 4):
+        assert set(table.columns) <= set(repr(table).split())

@@ -213,3 +213,17 @@ def test_an_environment_is_probed_with_a_legal_action():
             return self.reset()[0], 1.0, True, False, {}
 
     assert_array_equal(rollout_of(Strict, 2)[0].action, 6)
+
+
+@pytest.mark.parametrize(
+    ("methods", "message"),
+    [
+        ({"reset": lambda self: (np.zeros(2), {})}, "reset takes no seed"),
+        ({"reset": lambda self, seed: np.zeros(2)}, r"return \(obs, info\)"),
+        ({"step": lambda self, action: (np.zeros(2), 0, False, {})}, "terminated, truncated, info"),
+        ({"reset": lambda self, seed: (np.zeros(3), {})}, "does not fit its observation_space"),
+    ],
+)
+def test_gyms_older_conventions_and_wrong_shapes_are_named(methods, message):
+    with pytest.raises(ValueError, match=message):
+        purerl.check_env(type("Mistaken", (Counting,), methods))

@@ -14,7 +14,7 @@ from purerl.envs.host.env import HostEnv
 from purerl.envs.host.simulators import Simulators
 from purerl.envs.host.workers import InSubprocesses
 
-_SUBPROCESSES = "subprocesses"
+SUBPROCESSES = "subprocesses"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Maker:
         return type(example)
 
     def copies(self, count: int, drawn: bool) -> list[Foreign]:
-        kwargs = {name: value for name, value in self.kwargs.items() if name != _SUBPROCESSES}
+        kwargs = {name: value for name, value in self.kwargs.items() if name != SUBPROCESSES}
         if drawn and self._refusal(kwargs | {"render_mode": None}) is None:
             kwargs["render_mode"] = "rgb_array"
         if refusal := self._refusal(kwargs):
@@ -57,7 +57,7 @@ Batcher = Callable[[Sequence[Foreign]], Simulators]
 def on_host(maker: Maker, batcher: Batcher, params: EnvParams) -> HostEnv:
     check_settings(maker.kwargs, params)
     workers = fields.whole_number(
-        f"env_kwargs.{_SUBPROCESSES}", maker.kwargs.get(_SUBPROCESSES, 0), at_least=0, at_most=1024
+        f"env_kwargs.{SUBPROCESSES}", maker.kwargs.get(SUBPROCESSES, 0), at_least=0, at_most=1024
     )
 
     def here(count: int, drawn: bool) -> Simulators:

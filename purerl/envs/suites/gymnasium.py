@@ -1,11 +1,13 @@
 """Gymnasium environments, registered or a user's own. They run on the host."""
 
 import functools
+import inspect
 import sys
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from purerl import fields
 from purerl.aliases import EnvParams, Features, Foreign, Tree
 from purerl.envs import extras, pictures
 from purerl.envs.host import native
@@ -66,15 +68,19 @@ class _Vector:
         self.action_space = copies[0].action_space
         self.observation_space = copies[0].observation_space
         native.check_observable(self.observation_space)
+        _check_takes_a_seed(copies[0].unwrapped)
         self._actions = utils.batch_space(self.action_space, len(copies))
 
     def reset(self, seeds: np.ndarray) -> Features:
         pairs = zip(self._copies, seeds.tolist(), strict=True)
-        return self._stacked([env.reset(seed=seed)[0] for env, seed in pairs])
+        results = [env.reset(seed=seed) for env, seed in pairs]
+        _check_returned("reset", results[0], "obs", "info")
+        return self._stacked([obs for obs, _ in results])
 
     def step(self, action: Tree) -> Step:
         actions = self._utils.iterate(self._actions, native.as_native(self.action_space, action))
         results = [env.step(own) for env, own in zip(self._copies, actions, strict=True)]
+        _check_returned("step", results[0], "obs", "reward", "terminated", "truncated", "info")
         seen, rewards, terminated, truncated, infos = map(list, zip(*results, strict=True))
         # These are copied before any reset, as an environment may reuse its array.
         obs = final_obs = self._stacked(seen)
@@ -96,4 +102,29 @@ class _Vector:
 
     def _stacked(self, observations: Sequence[Features]) -> Features:
         empty = self._utils.create_empty_array(self.observation_space, len(observations))
-        return self._utils.concatenate(self.observation_space, observations, empty)
+        try:
+            return self._utils.concatenate(self.observation_space, observations, empty)
+        except (ValueError, TypeError, KeyError) as error:
+            raise ValueError(
+                f"env's observation {fields.shown(observations[0])} does not fit its "
+                f"observation_space, {fields.shown(self.observation_space)} ({error}); correct one "
+                "of them"
+            ) from error
+
+
+def _check_takes_a_seed(env: Foreign) -> None:
+    try:
+        inspect.signature(env.reset).bind(seed=0)
+    except TypeError:
+        raise ValueError(
+            "env's reset takes no seed; write reset(self, *, seed=None, options=None), and call "
+            "super().reset(seed=seed) in it"
+        ) from None
+
+
+def _check_returned(method: str, result: Foreign, *names: str) -> None:
+    if not isinstance(result, tuple | list) or len(result) != len(names):
+        raise ValueError(
+            f"env's {method} returned {fields.shown(result)}; return ({', '.join(names)}), as "
+            "Gymnasium does"
+        )

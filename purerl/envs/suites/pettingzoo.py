@@ -140,8 +140,8 @@ def _like(blank: Features, obs: Features) -> Features:
 
 def _means_over_agents(infos: Mapping[str, Foreign]) -> dict[str, float]:
     values: dict[str, list[float]] = {}
-    for info in infos.values():
-        for key, value in info.items() if isinstance(info, Mapping) else ():
+    for info in (each for each in infos.values() if isinstance(each, Mapping)):
+        for key, value in info.items():
             if isinstance(key, str) and isinstance(value, int | float | np.number | np.bool_):
                 values.setdefault(key, []).append(float(value))
     return {key: sum(each) / len(each) for key, each in values.items()}
