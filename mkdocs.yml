@@ -14,7 +14,7 @@ theme:
   font: false
   features: [navigation.sections, content.code.copy]
 markdown_extensions:
-  - l2m4m
+  - l2m4m:LaTeX2MathMLExtension
   - pymdownx.superfences
   - toc: {permalink: true}
 plugins:
