@@ -29,7 +29,9 @@ HEADLINES = ("a2c", "ppo", "dqn", "qrdqn", "pqn", "sac", "ppo_hopper", "qrdqn_po
 def update() -> str:
     """Returns the headline table, which is of an accelerator if one was measured."""
     machines = [json.loads(path.read_text()) for path in sorted(RESULTS.glob("speed-*.json"))]
-    machines.sort(key=lambda each: (each["machine"]["platform"] == "cpu", -len(each["rows"])))
+    machines.sort(
+        key=lambda each: (each["machine"]["platform"] == "cpu", -len(_measured(each["rows"])))
+    )
     blocks: dict[str, list[str]] = {}
     for results in machines:
         for name, (header, make) in TABLES.items():
