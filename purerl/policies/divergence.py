@@ -22,7 +22,12 @@ def learned_arrays(policy: chex.ArrayTree) -> list[Array | np.ndarray | np.numbe
 
 
 def has_diverged(policy: chex.ArrayTree) -> Array:
-    return ~jnp.isfinite(ravel_pytree(learned_arrays(policy))[0]).all()
+    """Arrays are joined, as each test costs a kernel, but by type, as not all types promote."""
+    arrays, finite = learned_arrays(policy), jnp.bool(True)
+    for dtype in dict.fromkeys(array.dtype for array in arrays):
+        joined = ravel_pytree([array for array in arrays if array.dtype == dtype])[0]
+        finite &= jnp.isfinite(joined).all()
+    return ~finite
 
 
 def is_finite(policy: chex.ArrayTree) -> bool:
