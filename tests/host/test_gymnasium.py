@@ -14,8 +14,9 @@ from PIL import Image
 import purerl
 from purerl import cli
 from purerl.envs import extras
+from purerl.envs.host.maker import Maker
 from purerl.envs.registry import load_task
-from tests.host.simulated import Counting, Snapped, rollout_of
+from tests.host.simulated import OPEN, Counting, Snapped, rollout_of
 from tests.toys import KEY, assert_same, small
 
 
@@ -227,3 +228,14 @@ def test_an_environment_is_probed_with_a_legal_action():
 def test_gyms_older_conventions_and_wrong_shapes_are_named(methods, message):
     with pytest.raises(ValueError, match=message):
         purerl.check_env(type("Mistaken", (Counting,), methods))
+
+
+def test_copies_are_closed_if_a_later_one_cannot_be_made():
+    def licensed_for_two():
+        if len(OPEN) == 2:
+            raise OSError("no seat is left")
+        return Counting()
+
+    with pytest.raises(OSError, match="no seat"):
+        Maker(licensed_for_two, {}).copies(3, drawn=False)
+    assert not OPEN

@@ -1,9 +1,10 @@
 """A class or function that makes one copy of a host environment, with its `env_kwargs`."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import jax
 import numpy as np
@@ -26,7 +27,7 @@ class Maker:
     def kind(self) -> type:
         """The class of what it makes."""
         (example,) = self.copies(1, drawn=False)
-        getattr(example, "close", lambda: None)()
+        _close(example)
         return type(example)
 
     def copies(self, count: int, drawn: bool) -> list[Foreign]:
@@ -37,9 +38,12 @@ class Maker:
             raise ValueError(
                 f"env cannot be made with env_kwargs {fields.shown(kwargs)}: {refusal}"
             )
-        made = [self.function(**kwargs) for _ in range(count)]
-        if len({id(getattr(each, "unwrapped", each)) for each in made}) < count:
-            raise ValueError("env returns the same object at each call; have it make a new one")
+        made: list[Foreign] = []
+        with _closed_on_error(made):
+            for _ in range(count):
+                made.append(self.function(**kwargs))
+            if len({id(getattr(each, "unwrapped", each)) for each in made}) < count:
+                raise ValueError("env returns the same object at each call; have it make a new one")
         return made
 
     def _refusal(self, kwargs: Mapping[str, object]) -> str | None:
@@ -61,7 +65,9 @@ def on_host(maker: Maker, batcher: Batcher, params: EnvParams) -> HostEnv:
     )
 
     def here(count: int, drawn: bool) -> Simulators:
-        return batcher(maker.copies(count, drawn))
+        copies = maker.copies(count, drawn)
+        with _closed_on_error(copies):
+            return batcher(copies)
 
     def opener(count: int, drawn: bool) -> Simulators:
         return InSubprocesses(here, count, workers) if workers and count > 1 else here(count, drawn)
@@ -95,3 +101,18 @@ def picture_of(env: Foreign) -> np.ndarray:
             "return [height, width, 3] bytes from render when that is 'rgb_array'"
         )
     return np.array(picture)
+
+
+@contextlib.contextmanager
+def _closed_on_error(copies: Sequence[Foreign]) -> Iterator[None]:
+    """Until they are joined, nothing else holds them."""
+    try:
+        yield
+    except BaseException:
+        for env in copies:
+            _close(env)
+        raise
+
+
+def _close(env: Foreign) -> None:
+    getattr(env, "close", lambda: None)()
