@@ -71,6 +71,8 @@ def _read_features(fields: tuple[Field, ...], obs: Features, name: str) -> tuple
     batch = first[: max(len(first) - len(fields[0].shape), 0)]
     wanted = {field.path: (*batch, *field.shape) for field in fields}
     if given != wanted:
+        if isinstance(obs, tuple) and len(obs) == 2 and isinstance(obs[1], Mapping):
+            raise ValueError(f"{name} looks like the (obs, info) of a reset; pass its first part")
         raise ValueError(
             f"{name} has shape {show_shapes(describe(obs))}, but the policy takes "
             f"{show_shapes(fields)}, alone or after batch axes"

@@ -214,6 +214,8 @@ def test_policies_take_one_observation_or_any_batch():
     assert policy.step(policy.initial_carry(), obs[1, 2].tolist())[1] == policy.act(obs)[1, 2]
     with pytest.raises(ValueError, match=r"takes \(4,\)"):
         policy.act(np.zeros(3))
+    with pytest.raises(ValueError, match=r"the \(obs, info\) of a reset"):
+        policy.act((np.zeros(4), {}))
     with pytest.raises(ValueError, match="stack of policies"):
         policies.act(obs)
     with pytest.raises(ValueError, match="trained for"):
