@@ -92,8 +92,10 @@ def test_half_finished_runs_resume_from_their_own_weights(stored, tmp_path, name
     run = purerl.fit(**case, out=out, progress=False)
 
     assert run.finished
+    # The second part of that sweep had not begun, so it had no logs.
+    begun = slice(1 if name == "parts_on_the_host" else None)
     for metric, values in before.items():
-        np.testing.assert_array_equal(run.metrics[metric][..., :2], values)
+        np.testing.assert_array_equal(run.metrics[metric][begun, ..., :2], values[begun])
     # The release finished the same run, so every weight and statistic has a known end.
     then, now = weights(stored / name / "finished"), weights(out)
     assert then.keys() == now.keys()
