@@ -23,7 +23,7 @@ from benchmarks.workloads import (
 
 Rows = Mapping[str, Any]
 MODES = ("vmap", "fit")
-HEADLINES = ("a2c", "ppo", "dqn", "qrdqn", "pqn", "sac", "ppo_hopper", "qrdqn_pong")
+HEADLINES = ("a2c", "ppo", "dqn", "qrdqn", "pqn", "sac", "ppo_hopper", "ppo_pong")
 
 
 def update() -> str:
