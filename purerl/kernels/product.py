@@ -33,8 +33,14 @@ def _batched(operands: tuple[Array, Array], axes: tuple[int | None, ...]) -> tup
         return jax.vmap(jnp.matmul, (inputs_axis, None))(inputs, kernel), 0
     kernel = jnp.moveaxis(kernel, kernel_axis, 0)
     if inputs_axis is None:
-        return product(jnp.broadcast_to(inputs[None], (len(kernel), *inputs.shape)), kernel), 0
+        sharing = jax.vmap(jnp.matmul, (None, 0))
+        return jax.lax.platform_dependent(inputs, kernel, cpu=_copying, default=sharing), 0
     return product(jnp.moveaxis(inputs, inputs_axis, 0), kernel), 0
+
+
+def _copying(inputs: Array, kernels: Array) -> Array:
+    """With the inputs copied for each kernel, which on a GPU would cost launches."""
+    return product(jnp.broadcast_to(inputs[None], (len(kernels), *inputs.shape)), kernels)
 
 
 def _transposed(upstream: Tree, inputs: Tree, kernel: Tree) -> tuple[Array | None, Array | None]:
