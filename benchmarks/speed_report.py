@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from benchmarks.fast_paths import FAST_PATHS
 from benchmarks.measuring import RESULTS, ROOT
 from benchmarks.pages import DOCS, NAMES, count, fill, machine_name, table
 from benchmarks.profiling import KINDS, OTHER
@@ -48,6 +49,15 @@ def update() -> str:
 
 def spread(values: Sequence[float] | np.ndarray, form: str) -> str:
     return "{} ({} to {})".format(*map(form.format, np.quantile(values, [0.5, 0, 1])))
+
+
+def fast_paths(rows: Rows) -> Iterator[list[str]]:
+    for name, row in _under("kernel", rows):
+        gain = spread(np.divide(row["rates"]["fast"], row["rates"]["plain"]), "{:.2f}x")
+        costs = row["costs"].values()
+        seconds = " / ".join(f"{cost['compile_seconds']:.1f}" for cost in costs)
+        megabytes = " / ".join(f"{cost['bytes'] / 1e6:.1f}" for cost in costs)
+        yield [f"`{name}`", FAST_PATHS[name].workload.title, gain, seconds, megabytes]
 
 
 def _headline(rows: Rows) -> Iterator[list[str]]:
@@ -172,6 +182,10 @@ TABLES = {
     "growth": (["Run", "Training, s", "Saving, s", "Peak MB of the process"], _growth),
     "seeds": (["Seeds", "Timesteps a second", "Against Rejax"], _seeds),
     "profile": (["Workload", *KINDS, OTHER], _profile),
+    "kernels": (
+        ["Path", "Workload", "Gain", "Compile, s, with / without", "Peak MB, with / without"],
+        fast_paths,
+    ),
 }
 
 

@@ -1,9 +1,11 @@
 import json
+import pkgutil
 
 import pytest
 
 import purerl
 from benchmarks import measuring, provenance, scores, speed_report
+from benchmarks.fast_paths import FAST_PATHS
 
 MACHINE = {"device": "Some CPU", "cores": 2, "jax": "0.1", "flax": "1"}
 
@@ -24,6 +26,22 @@ def test_a_row_stands_beside_its_fastest_peer():
     assert fit == "3.00x (2.25x to 4.50x); target 2.4x"
     rates["vmap"] = [1, 1, 1]
     assert "missed" in next(speed_report.TABLES["ratios"][1]({"ppo": {"rates": rates}}))[2]
+
+
+def test_a_fast_paths_gain_is_its_rate_over_the_plain_one():
+    costs = {
+        "fast": {"compile_seconds": 1, "bytes": 3e6},
+        "plain": {"compile_seconds": 2, "bytes": 4e6},
+    }
+    row = {"rates": {"fast": [4, 6, 5], "plain": [2, 2, 4]}, "costs": costs}
+    ((_, _, *cells),) = speed_report.fast_paths({"kernel/keys": row})
+    assert cells == ["2.00x (1.25x to 3.00x)", "1.0 / 2.0", "3.0 / 4.0"]
+
+
+@pytest.mark.parametrize("name", FAST_PATHS)
+def test_each_fast_paths_switch_is_still_in_the_library(name):
+    path = FAST_PATHS[name]
+    assert pkgutil.resolve_name(f"purerl.{path.name}") != path.plain
 
 
 @pytest.mark.parametrize(
