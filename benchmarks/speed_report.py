@@ -54,10 +54,8 @@ def spread(values: Sequence[float] | np.ndarray, form: str) -> str:
 def fast_paths(rows: Rows) -> Iterator[list[str]]:
     for name, row in _under("kernel", rows):
         gain = spread(np.divide(row["rates"]["fast"], row["rates"]["plain"]), "{:.2f}x")
-        costs = row["costs"].values()
-        seconds = " / ".join(f"{cost['compile_seconds']:.1f}" for cost in costs)
-        megabytes = " / ".join(f"{cost['bytes'] / 1e6:.1f}" for cost in costs)
-        yield [f"`{name}`", FAST_PATHS[name].workload.title, gain, seconds, megabytes]
+        costs = _seconds_and_megabytes([row["costs"]["fast"], row["costs"]["plain"]])
+        yield [f"`{name}`", FAST_PATHS[name].workload.title, gain, *costs]
 
 
 def _headline(rows: Rows) -> Iterator[list[str]]:
@@ -95,8 +93,7 @@ def _costs(rows: Rows) -> Iterator[list[str]]:
             " / ".join(count(np.median(row["rates"][mode])) for mode in ours),
             ", ".join(f"{peer} {count(np.median(row['rates'][peer]))}" for peer in workload.peers),
             " / ".join(shares),
-            " / ".join(f"{cost['compile_seconds']:.1f}" for cost in compiled),
-            " / ".join(f"{cost['bytes'] / 1e6:.1f}" for cost in compiled),
+            *_seconds_and_megabytes(compiled),
         ]
 
 
@@ -249,6 +246,13 @@ def _cells(workload: Workload, row: Rows, against: str) -> list[str]:
                 goal.format(targets[place]), np.median(ratios) >= targets[place]
             )
     return cells
+
+
+def _seconds_and_megabytes(costs: Sequence[Rows]) -> list[str]:
+    return [
+        " / ".join(f"{cost['compile_seconds']:.1f}" for cost in costs),
+        " / ".join(f"{cost['bytes'] / 1e6:.1f}" for cost in costs),
+    ]
 
 
 def _at_most(ratios: Sequence[float] | np.ndarray, target: float) -> str:
