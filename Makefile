@@ -1,9 +1,15 @@
-PYTHON ?= python3
+# The path of the first of those versions that runs, also through pyenv; or else python3.
+python = $(shell for v in $(1); do PYENV_VERSION=$$v python$$v -c \
+	'import sys; print(sys.executable)' 2>/dev/null && exit; done; echo python3)
+# Box2D, in the gymnasium extra, has no wheel for a Python after 3.13.
+PYTHON ?= $(call python,3.13 3.12)
+OLDEST_PYTHON ?= $(call python,3.11)
 BIN := .venv/bin
 OLDEST_TESTS := tests/test_smoke.py tests/experiment/test_plugins.py
 SUITE_TESTS = $(shell grep -rl --include="test_*.py" "mark.suites" tests)
 
-.PHONY: train test test-oldest test-suites lint docs notebooks benchmark accelerator memory scores
+.PHONY: train test test-learning test-oldest test-suites lint docs notebooks
+.PHONY: benchmark accelerator memory scores
 
 train: .venv/base
 	$(BIN)/purerl train a2c --env CartPole-v1 --seeds 8 --eval-episodes 10 --num-logs 20
@@ -11,6 +17,10 @@ train: .venv/base
 # In the files' own order, which starts the longest first.
 test: .venv/dev
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+# With the compiler as users have it.
+test-learning: .venv/dev
+	XLA_FLAGS= $(BIN)/pytest -m learning tests/algorithms/test_learning.py
 
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/pytest $(OLDEST_TESTS)
@@ -57,7 +67,7 @@ scores: .venv-suites/installed
 	touch $@
 
 .venv-oldest/installed: pyproject.toml .ci/oldest.txt
-	$(PYTHON) -m venv $(@D)
+	$(OLDEST_PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet uv
 	$(@D)/bin/uv pip install --quiet --python $(@D) --constraint .ci/oldest.txt \
 		--editable '.[tensorboard]' hypothesis pytest
@@ -68,13 +78,13 @@ scores: .venv-suites/installed
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet uv
 	$(@D)/bin/uv pip install --quiet --compile-bytecode --python $(@D) --editable '.[suites,render]' \
-		hypothesis ipykernel nbclient pytest
+		hypothesis ipykernel nbclient pytest tyro
 	touch $@
 
 # Apart from .venv, where a CUDA plugin would take over, or warn in, every other target.
 .venv-accelerator/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --editable '.[cuda13,craftax,playground]' 'rejax>=0.1.3'
+	$(@D)/bin/pip install --quiet --editable '.[cuda13,craftax,playground]' 'rejax>=0.1.3' tyro
 	touch $@
 
 $(BIN)/pip:

@@ -10,8 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from benchmarks.workloads import COUNTED, WORKLOADS, Workload
-from purerl.kernels.product import product
-from purerl.maths import losses
+from purerl.kernels.quantile_loss import plain_formula
 
 
 class FastPath(NamedTuple):
@@ -34,34 +33,22 @@ _A2C, _PPO, _QRDQN = _brief("a2c", 128_000), _brief("ppo", 38_400), _brief("qrdq
 _MAPPO = Workload("MAPPO, simple_spread, 1 seed", COUNTED["mappo"].config, 1, {}, {})
 
 FAST_PATHS = {
-    "permutation": FastPath(_PPO, "kernels.permutation._SMALLEST_SIDE", math.inf),
-    "categorical": FastPath(_A2C, "kernels.categorical._FEW", 0),
+    "permutation": FastPath(_PPO, "kernels.random._SMALLEST_SIDE", math.inf),
     "recording": FastPath(_A2C, "kernels.recording._WIDEST_JOINED", 0),
     "shared_rows": FastPath(
         _MAPPO,
         "kernels.shared_rows.SharedRows.times",
-        lambda rows, kernel: product(rows.expanded(), kernel),
+        lambda rows, kernel: rows.expanded() @ kernel,
     ),
-    "quantile_loss": FastPath(_QRDQN, "kernels.quantile_loss._loss", losses.quantile_huber),
+    "quantile_loss": FastPath(_QRDQN, "kernels.quantile_loss._loss", plain_formula),
     "sorted_quantile_loss": FastPath(
         _brief("qrdqn200", 3_000), "kernels.quantile_loss._WORTH_SORTING", math.inf
     ),
     "next_values": FastPath(
-        _A2C, "kernels.next_values._where_needed", lambda critic, inputs, *_: critic(inputs)
+        _A2C, "maths.returns._where_needed", lambda critic, inputs, *_: critic(inputs)
     ),
     "occasional": FastPath(WORKLOADS["td3"], "kernels.occasional.most_of_any_seed", lambda _: True),
-    "keys": FastPath(_A2C, "kernels.keys._THREEFRY", "no generator's name"),
-    "product": FastPath(_PPO, "networks.layers.product", jnp.matmul),
-    "apart/transpose": FastPath(
-        _QRDQN,
-        "kernels.product.apart",
-        lambda function, *arguments: jax.lax.optimization_barrier(function(*arguments)),
-    ),
-    "apart/frames": FastPath(
-        _brief("qrdqn_pong", 200),
-        "experience.frames.apart",
-        lambda function, *arguments: function(*arguments),
-    ),
+    "keys": FastPath(_A2C, "kernels.random._THREEFRY", "no generator's name"),
     "cosines": FastPath(
         WORKLOADS["iqn"], "kernels.cosines._by_polynomial", lambda turns: jnp.cos(jnp.pi * turns)
     ),

@@ -16,8 +16,8 @@ from benchmarks import measuring
 from benchmarks.provenance import code_digest
 from benchmarks.simulators import original_score
 from benchmarks.targets import TARGETS, result_name
-from purerl.algorithms import as_config
 from purerl.configs.files import to_mapping
+from purerl.configs.names import as_config
 
 EPISODES, SLOW_EPISODES = 100, 30
 SLOW_ENVS = ("MinAtar", "SMAX", "overcooked", "gymnasium:", "atari:", "pettingzoo:", "craftax:")

@@ -19,6 +19,12 @@ def main(quick: bool = False, only: tuple[str, ...] = ()) -> None:
     os.environ["PURERL_BUDGET"] = "0.05" if quick else "1"
     if quick:  # Compilation is then most of the time.
         os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+        os.environ["XLA_FLAGS"] = (
+            "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
+        )
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(
+            Path(__file__).parents[1].resolve() / ".jax_cache"
+        )
     for path in sorted(Path(__file__).parent.glob("*.ipynb")):
         if only and not any(part in path.name for part in only):
             continue

@@ -23,6 +23,9 @@ from purerl.configs.files import load_config
 from purerl.configs.presets import preset
 from purerl.configs.purejaxrl import from_purejaxrl
 from purerl.configs.xuance import from_xuance
+from purerl.core.algorithm import Algorithm, Hooks
+from purerl.core.config import Config
+from purerl.core.train_state import TrainState
 from purerl.envs.interface import Env, Step
 from purerl.evaluation import evaluate
 from purerl.experiment.devices import init_distributed, use_all_cores
@@ -30,12 +33,10 @@ from purerl.experiment.fit import fit
 from purerl.experiment.folder import load_run
 from purerl.experiment.loggers import TensorBoardLogger, WandbLogger
 from purerl.experiment.run import Run
-from purerl.learning.config import Config
-from purerl.learning.interface import Algorithm, Hooks
 from purerl.policies.base import Policy
 from purerl.policies.loading import load_policy
 from purerl.schedules import cosine, linear
-from purerl.training import TrainResult, make_algorithm, make_train
+from purerl.train import TrainResult, make_algorithm, make_train
 from purerl.version import __version__
 
 __all__ = [
@@ -60,6 +61,7 @@ __all__ = [
     "TD3Config",
     "TensorBoardLogger",
     "TrainResult",
+    "TrainState",
     "VDNConfig",
     "WandbLogger",
     "__version__",

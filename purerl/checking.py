@@ -3,7 +3,7 @@
 import itertools
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from purerl import fields
-from purerl.aliases import EnvParams, Foreign, Key, Space, Tree
+from purerl.core.rollout import RolloutState, reset_envs, resetting_on_demand, step_envs
 from purerl.envs import spaces
 from purerl.envs.actions import as_declared
 from purerl.envs.host.lifetime import host_of, supervised, with_own_errors
@@ -19,18 +19,17 @@ from purerl.envs.interface import PRIVILEGED_KEY, WORLD_KEY, Env
 from purerl.envs.registry import blaming_settings, load_env
 from purerl.envs.spec import Field, Observation, path_name
 from purerl.envs.task import Task, blank_action, make_task
-from purerl.experience import play
-from purerl.experience.actors import RandomActor
-from purerl.experience.resets import resetting_on_demand
-from purerl.kernels.keys import is_key, split
+from purerl.kernels.random import is_key, split
 from purerl.maths.axes import along_first
+from purerl.policies.random import RandomPolicy
+from purerl.types import EnvParams, Key, PyTree, Space
 
 _COPIES, _LEAST_STEPS = 16, 200
 _HUGE = 1e15  # The square of more than this, summed over a rollout, may overflow float32.
 
 
 def check_env(
-    env: Foreign,
+    env: Any,
     *,
     env_kwargs: Mapping[str, object] | None = None,
     env_params: EnvParams = None,
@@ -83,7 +82,7 @@ class _Seen(NamedTuple):
     least: list[Array]
     most: list[Array]
     nan_in_state: dict[str, Array]
-    odd_world: Array
+    odd_global_state: Array
     odd_reward: Array
     no_legal_action: Array
     ended: Array
@@ -91,30 +90,30 @@ class _Seen(NamedTuple):
 
 
 def _play(task: Task, max_steps: int) -> _Seen:
-    actor = RandomActor(task.spec, task.bounds)
+    actor = RandomPolicy(task.spec, task.bounds)
     key, reset_key = split(jax.random.key(0))
-    first = play.begin(task, actor, reset_key, _COPIES)
+    first = reset_envs(task, actor, reset_key, _COPIES)
 
-    def step(loop: tuple[Key, Array, play.Playing, _Seen]) -> Tree:
+    def step(loop: tuple[Key, Array, RolloutState, _Seen]) -> PyTree:
         key, steps, before, seen = loop
         key, action_key, step_key, reset_key = split(key, 4)
         step_all = resetting_on_demand(task, split(step_key, _COPIES), split(reset_key, _COPIES))
-        after, turn = play.take_turn(
+        after, transition = step_envs(
             actor, before, actor.draw_noise(action_key, (_COPIES,)), step_all
         )
-        rewards = jax.tree.leaves((turn.outcome.reward, turn.outcome.learning_reward))
+        rewards = jax.tree.leaves((transition.outcome.reward, transition.outcome.learning_reward))
         # The last observation before a real end is never learned from, and may lie anywhere.
-        seen = _with_range(seen, turn.outcome.next_obs, ~turn.outcome.terminated)
+        seen = _with_range(seen, transition.outcome.next_obs, ~transition.outcome.terminated)
         seen = _with_range(seen, before.obs, jnp.ones(_COPIES, bool))._replace(
             nan_in_state=jax.tree.map(jnp.logical_or, seen.nan_in_state, _nans(after.env_state)),
-            odd_world=seen.odd_world | _is_odd(before.obs.world),
+            odd_global_state=seen.odd_global_state | _is_odd(before.obs.global_state),
             odd_reward=seen.odd_reward | _is_odd(jnp.stack(rewards)),
             no_legal_action=seen.no_legal_action | _is_stuck(task, before.obs),
-            ended=seen.ended | turn.outcome.done,
+            ended=seen.ended | transition.outcome.done,
         )
         return key, steps + 1, after, seen
 
-    def goes_on(loop: tuple[Key, Array, play.Playing, _Seen]) -> Array:
+    def goes_on(loop: tuple[Key, Array, RolloutState, _Seen]) -> Array:
         _, steps, _, seen = loop
         return (steps < max_steps) & ((steps < _LEAST_STEPS) | ~seen.ended.all())
 
@@ -124,7 +123,7 @@ def _play(task: Task, max_steps: int) -> _Seen:
         least=blank,
         most=[-leaf for leaf in blank],
         nan_in_state=_nans(first.env_state),
-        odd_world=jnp.array(False),
+        odd_global_state=jnp.array(False),
         odd_reward=jnp.array(False),
         no_legal_action=jnp.array(False),
         ended=jnp.zeros(_COPIES, bool),
@@ -143,7 +142,7 @@ def _with_range(seen: _Seen, obs: Observation, counts: Array) -> _Seen:
     return seen._replace(least=least, most=most)
 
 
-def _nans(state: Tree) -> dict[str, Array]:
+def _nans(state: PyTree) -> dict[str, Array]:
     leaves = jax.tree.leaves_with_path({"state": state})
     return {path_name(path): jnp.isnan(leaf).any() for path, leaf in leaves if not is_key(leaf)}
 
@@ -190,14 +189,14 @@ def _unseeded(task: Task) -> Iterator[str]:
 
 def _observations(task: Task, seen: _Seen) -> Iterator[str]:
     declared, example = task.env.observation_space, task.env.parted(task.types["obs"])[0]
-    viewers: list[Tree] = [("obs", (), task.spec.fields, example, declared)]
+    viewers: list[PyTree] = [("obs", (), task.spec.fields, example, declared)]
     if task.spec.agents:
         viewers = [
             (f"obs/{name}", (index,), own, example[name], declared and declared[name])
             for index, (name, own, _) in enumerate(task.spec.agents)
         ]
     # Without a state of its own, a team's is its observations, which are reported by name.
-    if seen.odd_world and all(np.isfinite(ends).all() for ends in (*seen.least, *seen.most)):
+    if seen.odd_global_state and all(np.isfinite(ends).all() for ends in (*seen.least, *seen.most)):
         name = WORLD_KEY if task.spec.agents else PRIVILEGED_KEY
         yield f"obs/{name} holds NaN or infinity, which would reach the critic; keep it finite"
     for prefix, agent, own, example, space in viewers:
@@ -208,7 +207,7 @@ def _observations(task: Task, seen: _Seen) -> Iterator[str]:
             yield from _values(name, field, part, least[unpadded], most[unpadded])
 
 
-def _values(name: str, field: Field, space: Space, least: Tree, most: Tree) -> Iterator[str]:
+def _values(name: str, field: Field, space: Space, least: PyTree, most: PyTree) -> Iterator[str]:
     if np.isnan(least).any() or np.isneginf(least).any() or np.isposinf(most).any():
         yield f"{name} holds NaN or infinity, which would reach the weights; keep it finite"
         return

@@ -2,24 +2,23 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from purerl import fields
-from purerl.aliases import EnvParams, EnvState, Foreign, Key
+from purerl.core.rollout import RolloutState, Transition, reset_envs, restarting_at, step_envs
 from purerl.envs.host.lifetime import released, with_own_errors
 from purerl.envs.registry import load_task
 from purerl.envs.task import Start, Task
-from purerl.experience.actors import Actor, as_actor
-from purerl.experience.play import Playing, Turn, begin, restarting_at, take_turn
-from purerl.kernels.keys import as_key, split
+from purerl.kernels.random import as_key, split
 from purerl.maths.axes import along_first, most_of_any_seed, take
-from purerl.policies.base import Policy
+from purerl.policies.base import Actor, Policy, as_actor
 from purerl.policies.divergence import has_diverged
-from purerl.policies.lineup import Lineup, for_all_agents
+from purerl.policies.multi_agent import MultiAgentPolicy, for_all_agents
+from purerl.types import EnvParams, EnvState, Key
 
 MOST_EPISODES = 1_000_000
 
@@ -34,14 +33,14 @@ class Evaluation(NamedTuple):
 
 class _Loop(NamedTuple):
     key: Key
-    playing: Playing
+    envs: RolloutState
     unfinished: Array
     result: Evaluation
 
 
 def evaluate(
-    policy: Foreign,
-    env: Foreign,
+    policy: Any,
+    env: Any,
     key: Key,
     episodes: int = 100,
     *,
@@ -73,20 +72,22 @@ def evaluate(
 
 
 def _play(
-    policy: Foreign, task: Task, key: Key, episodes: int, greedy: bool, max_steps: int
+    policy: Any, task: Task, key: Key, episodes: int, greedy: bool, max_steps: int
 ) -> Evaluation:
     actor = checked_actor(policy, task)
     key, reset_key = split(as_key(key))
-    first = begin(task, actor, reset_key, episodes)
+    first = reset_envs(task, actor, reset_key, episodes)
 
     def step(loop: _Loop) -> _Loop:
-        key, playing, turn = next_turn(task, actor, loop.key, loop.playing, first, greedy)
+        key, envs, transition = next_step(task, actor, loop.key, loop.envs, first, greedy)
         result = jax.tree.map(
             lambda new, old: jnp.where(along_first(loop.unfinished, new), new, old),
-            Evaluation(turn.episode_return, turn.episode_length, turn.outcome.won),
+            Evaluation(
+                transition.episode_return, transition.episode_length, transition.outcome.won
+            ),
             loop.result,
         )
-        return _Loop(key, playing, loop.unfinished & ~turn.outcome.done, result)
+        return _Loop(key, envs, loop.unfinished & ~transition.outcome.done, result)
 
     def goes_on(loop: _Loop) -> Array:
         # Otherwise vmap would hold a finished seed's state still, while its simulators moved on.
@@ -95,57 +96,57 @@ def _play(
     wins = jnp.zeros(episodes, bool) if task.has_winner else None
     nothing = Evaluation(first.episode_return, first.episode_length, wins)
     end = jax.lax.while_loop(goes_on, step, _Loop(key, first, jnp.ones(episodes, bool), nothing))
-    released(task, end.playing)
+    released(task, end.envs)
     known = ~end.unfinished & (~has_diverged(actor) if isinstance(actor, Policy) else True)
     returns = end.result.returns
     return end.result._replace(returns=jnp.where(along_first(known, returns), returns, jnp.nan))
 
 
-def states_as_played(policy: Foreign, task: Task, key: Key, max_steps: int) -> Iterator[EnvState]:
+def states_as_played(policy: Any, task: Task, key: Key, max_steps: int) -> Iterator[EnvState]:
     """The states that the greedy policy meets in one episode, or in its first `max_steps` steps.
 
     Each comes before the next step is taken, since a host environment can draw only its present.
     """
     actor = checked_actor(policy, task)
     reset_key, key = split(key)
-    playing = first = with_own_errors(task, partial(begin, task, actor, reset_key, 1))
+    envs = first = with_own_errors(task, partial(reset_envs, task, actor, reset_key, 1))
 
     @jax.jit
-    def step(before: Playing, key: Key) -> tuple[Playing, Array]:
-        after, turn = _turn(task, actor, before, first, None, key)
-        return after, turn.outcome.done[0]
+    def step(before: RolloutState, key: Key) -> tuple[RolloutState, Array]:
+        after, transition = _step(task, actor, before, first, None, key)
+        return after, transition.outcome.done[0]
 
     for step_key in split(key, max_steps):
-        yield take(playing.env_state, jnp.int32(0))
-        playing, done = with_own_errors(task, partial(step, playing, step_key))
+        yield take(envs.env_state, jnp.int32(0))
+        envs, done = with_own_errors(task, partial(step, envs, step_key))
         if done:
             return
 
 
-def next_turn(
-    task: Task, actor: Actor, key: Key, playing: Playing, first: Playing, greedy: bool
-) -> tuple[Key, Playing, Turn]:
+def next_step(
+    task: Task, actor: Actor, key: Key, envs: RolloutState, first: RolloutState, greedy: bool
+) -> tuple[Key, RolloutState, Transition]:
     """One step of every episode, after the key for the next."""
     key, action_key, step_key = split(key, 3)
-    noise = None if greedy else actor.draw_noise(action_key, playing.episode_length.shape)
-    return key, *_turn(task, actor, playing, first, noise, step_key)
+    noise = None if greedy else actor.draw_noise(action_key, envs.episode_length.shape)
+    return key, *_step(task, actor, envs, first, noise, step_key)
 
 
-def checked_actor(policy: Foreign, task: Task) -> Actor:
+def checked_actor(policy: Any, task: Task) -> Actor:
     if isinstance(policy, Mapping):
         return for_all_agents(task, policy)
     if isinstance(policy, Policy):
         policy._check_fits(task.spec, task.name)
-    if isinstance(policy, Lineup):
+    if isinstance(policy, MultiAgentPolicy):
         policy.check_acts_for(task.spec.agent_names)
     return as_actor(policy)
 
 
-def _turn(
-    task: Task, actor: Actor, playing: Playing, first: Playing, noise: Foreign, key: Key
-) -> tuple[Playing, Turn]:
+def _step(
+    task: Task, actor: Actor, envs: RolloutState, first: RolloutState, noise: Any, key: Key
+) -> tuple[RolloutState, Transition]:
     """Nothing after an episode's end counts, so its first state will do for a reset."""
-    keys = split(key, len(playing.episode_length))
-    return take_turn(
-        actor, playing, noise, restarting_at(task, keys, Start(first.env_state, first.obs))
+    keys = split(key, len(envs.episode_length))
+    return step_envs(
+        actor, envs, noise, restarting_at(task, keys, Start(first.env_state, first.obs))
     )

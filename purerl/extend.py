@@ -1,35 +1,45 @@
-"""The parts for algorithms of your own. The manual's page on extending purerl shows them in use."""
+"""The parts for algorithms and training loops of your own. The built-in ones use no others."""
 
-from purerl.experience.buffers import Buffer, Sample, UniformBuffer
-from purerl.experience.rollout import Rollout
-from purerl.kernels.categorical import best, chosen
-from purerl.learning import off_policy, on_policy
-from purerl.learning.epochs import in_epochs
-from purerl.learning.gradient import gradient_step
-from purerl.learning.learner import descend
-from purerl.learning.method import Method, in_environment
-from purerl.learning.replayed import Rule, from_replay
-from purerl.maths.returns import bootstrapped
+# ruff: noqa: F401
+
+from purerl.arguments import make_setup
+from purerl.core import continuous, off_policy, on_policy
+from purerl.core.algorithm import Algorithm, Setup
+from purerl.core.buffers import Buffer, Sample, UniformBuffer
+from purerl.core.config import (
+    Activation,
+    ActorCriticConfig,
+    Config,
+    ContinuousConfig,
+    OnPolicyConfig,
+    QConfig,
+    ReplayConfig,
+    warn_unused,
+)
+from purerl.core.method import AlgorithmState, Method, in_environment
+from purerl.core.off_policy import Rule, from_replay
+from purerl.core.on_policy import ValuedRollout, in_epochs
+from purerl.core.rollout import Rollout, RolloutState, blank_rollout, reset_envs, rollout
+from purerl.core.train_state import Parts, TrainState, descend, gradient_step, polyak_update
+from purerl.envs.spec import Observation, Spec
+from purerl.envs.task import Task
+from purerl.envs.teams import teams
+from purerl.fields import field, is_traced, override
+from purerl.kernels.occasional import only_if
+from purerl.kernels.quantile_loss import quantile_huber
+from purerl.kernels.random import fast_random
+from purerl.maths.distributions import best, chosen
+from purerl.maths.losses import masked_mean, regression
+from purerl.maths.returns import bootstrapped, discounted_cumsum, gae, next_values
+from purerl.multi_agent.sharing import ParameterSharing
+from purerl.networks.actor_critic import ActorCritic
+from purerl.networks.continuous import ActorAndCritics
 from purerl.networks.memory import Memory
-from purerl.networks.q_heads import QHead
+from purerl.networks.q_heads import CategoricalHead, QHead, QuantileHead
+from purerl.networks.q_network import QNetwork
+from purerl.policies.base import Policy
+from purerl.policies.normalization import Normalizer, network_input
+from purerl.schedules import Schedule, Scheduled
+from purerl.types import Key, Metrics, Params
 
-__all__ = [
-    "Buffer",
-    "Memory",
-    "Method",
-    "QHead",
-    "Rollout",
-    "Rule",
-    "Sample",
-    "UniformBuffer",
-    "best",
-    "bootstrapped",
-    "chosen",
-    "descend",
-    "from_replay",
-    "gradient_step",
-    "in_environment",
-    "in_epochs",
-    "off_policy",
-    "on_policy",
-]
+__all__ = sorted(name for name in dir() if not name.startswith("_"))

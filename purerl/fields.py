@@ -15,7 +15,6 @@ from typing import Any, Literal, TypeAlias, Union, get_args, get_origin, get_typ
 import jax
 import numpy as np
 
-FieldValue: TypeAlias = Any  # Of whichever type its field declares.
 TypeHint: TypeAlias = Any  # A class, or a form such as `tuple[int, ...]`.
 
 # "500.000" is five hundred in some countries, and half a million in others.
@@ -33,20 +32,42 @@ def field(
     at_least: float | None = None,
     above: float | None = None,
     at_most: float | None = None,
-) -> FieldValue:
-    """A config field. The range applies to a number, or to each number of a tuple."""
+) -> Any:
+    """A config field that is checked when the config is built.
+
+    Args:
+        default, help: Its default, and the sentence that describes it.
+        at_least, above, at_most: The range of a number, or of each number of a tuple.
+
+    Example:
+        >>> @dataclasses.dataclass(frozen=True, kw_only=True)
+        ... class SoftConfig(purerl.DQNConfig):
+        ...     temperature: float = field(0.1, "Temperature of the softmax.", above=0)
+        >>> SoftConfig(temperature=0)
+        Traceback (most recent call last):
+        ValueError: temperature must be above 0, got 0.0
+    """
     metadata = {"help": help, "at_least": at_least, "above": above, "at_most": at_most}
-    if isinstance(default, dict):
+    if isinstance(default, dict | list):
         return dataclasses.field(default_factory=default.copy, hash=False, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
 
 
-def override(parent: type, name: str, default: object) -> FieldValue:
-    """The parent's field, with its help and range, under another default."""
+def override(parent: type, name: str, default: object) -> Any:
+    """Another config's field, with its help and range, under a new default.
+
+    Args:
+        parent, name: That config's class, and the field.
+        default: The new default.
+
+    Example:
+        >>> override(purerl.Config, "gamma", 0.9).metadata["at_most"]
+        1
+    """
     return field(default, **_metadata(parent, name))
 
 
-def _metadata(cls: type, name: str) -> Mapping[str, FieldValue]:
+def _metadata(cls: type, name: str) -> Mapping[str, Any]:
     return next(each.metadata for each in dataclasses.fields(cls) if each.name == name)
 
 
@@ -80,6 +101,15 @@ def shown(value: object) -> str:
 
 
 def is_traced(value: object) -> bool:
+    """Whether a value is being traced, as a swept float is, so that Python cannot branch on it.
+
+    Args:
+        value: Anything.
+
+    Example:
+        >>> is_traced(0.99), bool(jax.jit(is_traced)(0.99))
+        (False, True)
+    """
     return isinstance(value, jax.core.Tracer)
 
 
@@ -95,7 +125,7 @@ def options(cls: type, name: str) -> tuple[TypeHint, ...]:
     return get_args(hint) if get_origin(hint) in (Union, types.UnionType) else (hint,)
 
 
-def checked(cls: type, name: str, value: object) -> FieldValue:
+def checked(cls: type, name: str, value: object) -> Any:
     """`value` as the field's own type, or an error that names the field."""
     kind, *others = options(cls, name)
     limits, optional = _metadata(cls, name), type(None) in others
@@ -124,9 +154,7 @@ def checked(cls: type, name: str, value: object) -> FieldValue:
         raise
 
 
-def _converted(
-    kind: TypeHint, name: str, value: object, limits: Mapping[str, FieldValue]
-) -> FieldValue:
+def _converted(kind: TypeHint, name: str, value: object, limits: Mapping[str, Any]) -> Any:
     if kind is bool:
         return boolean(name, value)
     if kind is int:
@@ -167,7 +195,7 @@ def _means_off(value: object) -> bool:
     return _word(value) in (*_FALSE, "0", "-1", "inf", "disabled")
 
 
-def whole_number(name: str, value: object, **limits: FieldValue) -> int:
+def whole_number(name: str, value: object, **limits: Any) -> int:
     """`value` as an int within the limits that `field` takes, or an error that names it."""
     number = _decimal(name, value)
     if number != number.to_integral_value():
@@ -180,7 +208,7 @@ def whole_number(name: str, value: object, **limits: FieldValue) -> int:
     return int(number)
 
 
-def real_number(name: str, value: object, **limits: FieldValue) -> float:
+def real_number(name: str, value: object, **limits: Any) -> float:
     """`value` as a float within the limits that `field` takes, or an error that names it."""
     number = float(_decimal(name, value))
     _check_range(name, number, limits)
@@ -217,7 +245,7 @@ def _advice_on_numbers(value: object) -> str:
     return ""
 
 
-def _check_range(name: str, number: float, limits: Mapping[str, FieldValue]) -> None:
+def _check_range(name: str, number: float, limits: Mapping[str, Any]) -> None:
     if limits.get("at_least") is not None and number < limits["at_least"]:
         raise ValueError(f"{name} must be at least {limits['at_least']}, got {number}")
     if limits.get("above") is not None and number <= limits["above"]:

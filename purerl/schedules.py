@@ -1,15 +1,14 @@
-"""Settings that change as a run goes on."""
+"""Hyperparameters that change as a run goes on."""
 
 import dataclasses
 import re
-from typing import TYPE_CHECKING, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from purerl import fields
-from purerl.fields import FieldValue
 
 _CALL = re.compile(r"(?:purerl\.)?([a-z]+)\s*\((.*)\)")
 _ARGUMENTS = ("start", "end", "fraction")
@@ -42,7 +41,7 @@ class Schedule:
         return f"{self.kind}({', '.join(repr(each).removesuffix('.0') for each in numbers)})"
 
     @classmethod
-    def _read(cls, name: str, value: object, **limits: FieldValue) -> Self | None:
+    def _read(cls, name: str, value: object, **limits: Any) -> Self | None:
         """The schedule that a field's value is or spells, or None if it is something else."""
         if isinstance(value, str) and (call := _CALL.fullmatch(value.strip().lower())):
             value = cls._parsed(name, *call.groups())
@@ -63,11 +62,11 @@ class Schedule:
         return value
 
     @classmethod
-    def _parsed(cls, name: str, kind: FieldValue, inside: str) -> Self:
+    def _parsed(cls, name: str, kind: Any, inside: str) -> Self:
         if kind not in ("linear", "cosine"):
             raise ValueError(fields.unknown(f"{name} schedule", kind, ("linear", "cosine")))
         words = [word.rpartition("=") for word in inside.split(",")]
-        given: dict[str, FieldValue] = {
+        given: dict[str, Any] = {
             keyword.strip() or place: text.strip()
             for place, (keyword, _, text) in zip(_ARGUMENTS, words, strict=False)
         }
@@ -84,7 +83,7 @@ class Schedule:
 
 # The type of a field that takes either. An update is given numbers, so it may multiply by one.
 if TYPE_CHECKING:
-    Scheduled: TypeAlias = FieldValue
+    Scheduled: TypeAlias = Any
 else:
     Scheduled = float | Schedule
 
@@ -115,7 +114,3 @@ def cosine(start: float, end: float, fraction: float = 1) -> Schedule:
         3.0
     """
     return Schedule("cosine", start, end, fraction)
-
-
-def value_at(setting: float | Schedule, progress: ArrayLike) -> ArrayLike:
-    return setting(progress) if isinstance(setting, Schedule) else setting

@@ -138,7 +138,8 @@ def test_a_swept_field_is_not_taken_for_a_score(capsys):
 
 
 def test_a_sweep_has_several_values(planned):
-    assert planned("a2c --env Pong-misc --sweep num_steps=8,128").sweep == {"num_steps": (8, 128)}
+    plan = planned("a2c --env Pong-misc --sweep 'num_steps=8, 128'")
+    assert plan.sweep == {"num_steps": (8, 128)}
 
 
 def test_every_sweep_counts(planned):
@@ -255,6 +256,7 @@ def test_help_and_lists(run):
         ("train a2c --env Pong-misc --seed 12345678901234567890", "--seed must be at most"),
         ("train a2c --env Pong-misc --hidden-sizes 1,024", "--hidden-sizes has 1,024"),
         ("train a2c --env Pong-misc --torso-sizes 64 1,536", "--torso-sizes has 1,536"),
+        ("train a2c --env Pong-misc --sweep num_steps=8,128", "8,128, which is ambiguous"),
         ("train a2c --env Pong-misc --sweep ent_coef=0,01", "--sweep ent_coef has 0,01"),
         ("train a2c --env Pong-misc --sweep gamma=0.9 --sweep gamma=1", "gamma twice"),
         ("train a2c --env Pong-misc --sweep vf-coef=1 vf_coef=2", "vf_coef twice"),

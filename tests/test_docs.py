@@ -103,8 +103,14 @@ def in_the_reference():
 
 def test_the_reference_has_every_public_name():
     public = [f"purerl.{name}" for name in purerl.__all__ if name != "__version__"]
-    public += [f"purerl.extend.{name}" for name in purerl.extend.__all__]
+    for name in purerl.extend.__all__:
+        members = getattr(getattr(purerl.extend, name), "__all__", ())
+        public += [
+            f"purerl.extend.{each}" for each in (name, *(f"{name}.{own}" for own in members))
+        ]
     in_tables = {f"purerl.{kind.__name__}" for kind in CONFIGS.values()}
+    in_prose = REFERENCE.read_text().partition("`purerl.extend` also has")[2]
+    in_tables |= {f"purerl.extend.{name}" for name in re.findall(r"`(\w+)`", in_prose)}
     listed = "".join(f"{name}." for name in in_the_reference())
     assert [name for name in public if f"{name}." not in listed and name not in in_tables] == []
 
@@ -112,6 +118,10 @@ def test_the_reference_has_every_public_name():
 def test_public_functions_give_their_arguments_and_an_example():
     # Users write these classes' methods, and each class is described as a whole.
     interfaces = ("purerl.Env.", "purerl.extend.QHead.", "purerl.extend.Buffer.")
+    # A network is met only as `parts.network`, which the page on extending shows in use.
+    interfaces += tuple(
+        f"purerl.extend.{name}." for name in ("ActorCritic", "QNetwork", "ActorAndCritics")
+    )
     lacking = []
     for name, function in in_the_reference().items():
         if inspect.isfunction(function) and not name.startswith(interfaces):

@@ -8,8 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import purerl
-from purerl.driver.logs import log_ends, log_of
-from purerl.driver.tally import Tally
+from purerl.driver import MetricAccumulator, log_ends, log_of
 from purerl.experiment import devices
 from purerl.experiment.program import Program
 from tests.experiment.scratch import after, fit, scratch
@@ -53,7 +52,7 @@ def test_logs_are_means_over_iterations_or_over_episodes(num_logs, missing):
 
 
 def test_episodes_are_counted_exactly_past_float32():
-    tally = Tally.empty(["episodes"])
+    tally = MetricAccumulator.empty(["episodes"])
     for episodes in (2**24, 1, 1, 1):
         tally = tally.add({"episodes": episodes})
     assert tally.means()["episodes"] == 2**24 + 3

@@ -1,6 +1,7 @@
-"""The parts in `purerl.extend`, and the notebook's two algorithms that are made from them."""
+"""The parts in `purerl.extend`, and what the notebooks make of them."""
 
 import dataclasses
+import functools
 import json
 import sys
 import types
@@ -18,7 +19,7 @@ from numpy.testing import assert_allclose
 
 import purerl
 from purerl import extend
-from purerl.algorithms import dqn
+from purerl.algorithms import dqn, ppo
 from tests.toys import (
     KEY,
     Bandit,
@@ -33,16 +34,17 @@ from tests.toys import (
 )
 
 
-def notebook_definitions():
-    path = Path(__file__).parent.parent / "notebooks" / "6_changing_an_algorithm.ipynb"
-    module = sys.modules["changing"] = types.ModuleType("changing")
+def notebook_definitions(name, **imported):
+    path = Path(__file__).parent.parent / "notebooks" / f"{name}.ipynb"
+    module = sys.modules[name] = types.ModuleType(name)
+    vars(module).update(imported)
     for cell in json.loads(path.read_text())["cells"]:
         if "definition" in cell["metadata"].get("tags", ()):
             exec("".join(cell["source"]), vars(module))
     return module
 
 
-NOTEBOOK = notebook_definitions()
+NOTEBOOK = notebook_definitions("6_changing_an_algorithm")
 
 
 def with_build(config, build):
@@ -90,7 +92,7 @@ def test_the_munchausen_target_by_hand():
     assert_allclose(found, 1 + 0.9 * np.log(0.5) + 0.5 * np.log(4), rtol=1e-6)
 
 
-def test_an_update_has_a_key_logs_what_it_returns_and_is_one_tick_of_the_clock():
+def test_an_update_has_a_key_logs_what_it_returns_and_advances_schedules_once():
     def twice(learner, batch, parts):
         learner, _ = dqn.update(learner, batch, parts)
         before = learner.params
@@ -284,3 +286,15 @@ def test_a_loss_without_details_is_told_what_to_return():
 
     with pytest.raises(ValueError, match=r"loss must return \(mean, details\)"):
         jax.eval_shape(purerl.make_train(Bare(env="CartPole-v1")), KEY)
+
+
+def test_the_notebooks_own_ppo_loop_learns():
+    own = notebook_definitions("5_your_own_pieces", jax=jax, purerl=purerl, extend=extend, ppo=ppo)
+    parts = extend.on_policy.make_parts(own.ppo_config, own.setup)
+
+    def run(key):
+        step = functools.partial(own.iteration, parts=parts)
+        return jax.lax.scan(step, own.init(key, parts), jax.random.split(key, 16))[1]
+
+    returns = quickly(run)(KEY)["episode_return"]
+    assert returns[0] < 30 and returns[-3:].mean() > 100

@@ -10,45 +10,39 @@ import numpy as np
 import optax
 from jax import Array
 
-from purerl.aliases import Metrics, Params
-from purerl.fields import field, is_traced, override
-from purerl.kernels.categorical import best, chosen
-from purerl.learning import off_policy
-from purerl.learning.interface import Algorithm, Setup
-from purerl.learning.learner import Learner, Parts, descend
-from purerl.learning.off_policy import Batch
-from purerl.learning.q_config import QConfig
-from purerl.learning.warm_start import check_atoms
-from purerl.networks.q_heads import CategoricalHead
-from purerl.networks.q_network import QNetwork
+from purerl import extend
+from purerl.extend import Metrics, Params, Parts, TrainState, field, off_policy, override
 
 _TOLERABLY_CLIPPED = 0.05
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class C51Config(QConfig):
+class C51Config(extend.QConfig):
     """Categorical DQN: each action's return as probabilities over fixed atoms."""
 
     algorithm: ClassVar[str] = "c51"
 
-    layer_norm: bool = override(QConfig, "layer_norm", True)
-    num_atoms: int = field(51, "Evenly spaced returns that have a probability.", at_least=2)
+    layer_norm: bool = override(extend.QConfig, "layer_norm", True)
+    num_atoms: int = field(51, "Atoms in the support of the return's distribution.", at_least=2)
     v_min: float = field(-100.0, "The lowest atom: the least discounted return to expect.")
     v_max: float = field(100.0, "The highest atom: the greatest discounted return to expect.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (is_traced(self.v_min) or is_traced(self.v_max)) and self.v_min >= self.v_max:
+        if (
+            not (extend.is_traced(self.v_min) or extend.is_traced(self.v_max))
+            and self.v_min >= self.v_max
+        ):
             raise ValueError(
                 f"v_min is {self.v_min}, not below v_max = {self.v_max}; set them to the least and "
                 "the greatest discounted return"
             )
 
-    def build(self, setup: Setup) -> Algorithm:
-        check_atoms(setup.init, self.v_min, self.v_max)
+    def build(self, setup: extend.Setup) -> extend.Algorithm:
+        _check_atoms(getattr(setup.init, "head", None), self.v_min, self.v_max)
         return off_policy.build(self, setup, update, head=_head(self))
 
-    def _doubts(self, last_log: Mapping[str, np.ndarray]) -> list[str]:
+    def _warnings(self, last_log: Mapping[str, np.ndarray]) -> list[str]:
         clipped = np.max(np.nan_to_num(last_log.get("clipped_mass", 0)))
         if clipped <= _TOLERABLY_CLIPPED:
             return []
@@ -59,7 +53,7 @@ class C51Config(QConfig):
 
 
 def project(returns: Array, probabilities: Array, atoms: Array) -> Array:
-    """Share each return's probability between the two atoms round it (eq. 7).
+    """Share each return's probability between the two atoms around it (eq. 7).
 
     Args:
         returns, probabilities: `[rows, N]`.
@@ -69,7 +63,7 @@ def project(returns: Array, probabilities: Array, atoms: Array) -> Array:
         >>> project(jnp.array([[0.25, 9]]), jnp.array([[0.5, 0.5]]), jnp.array([0.0, 1])).tolist()
         [[0.375, 0.625]]
     """
-    # Fused with the softmaxes round it, this is a GPU kernel that takes many minutes to compile.
+    # Fused with the softmaxes around it, this is a GPU kernel that takes many minutes to compile.
     returns, probabilities = jax.lax.optimization_barrier((returns, probabilities))
     last = len(atoms) - 1
     place = jnp.clip(last * (returns - atoms[0]) / (atoms[-1] - atoms[0]), 0, last)
@@ -78,7 +72,7 @@ def project(returns: Array, probabilities: Array, atoms: Array) -> Array:
 
 
 def target(
-    learner: Learner, batch: Batch, network: QNetwork, config: C51Config
+    learner: TrainState, batch: off_policy.Batch, network: extend.QNetwork, config: C51Config
 ) -> tuple[Array, Metrics]:
     """The distribution of `r + gamma * Z(s', a')` on the atoms, `[rows, N]`.
 
@@ -93,10 +87,10 @@ def target(
     """
     head = _head(config)
     next_logits = network.predict(learner.target_params, batch.next_obs)
-    judge = network.predict(learner.params, batch.next_obs) if config.double_q else next_logits
-    next_action = best(head.values(judge), batch.next_obs.legal)
+    selector_q = network.predict(learner.params, batch.next_obs) if config.double_q else next_logits
+    next_action = extend.best(head.values(selector_q), batch.next_obs.legal)
     ended = batch.discount[:, None] == 0
-    probabilities = jax.nn.softmax(jnp.where(ended, 0, chosen(next_logits, next_action)))
+    probabilities = jax.nn.softmax(jnp.where(ended, 0, extend.chosen(next_logits, next_action)))
     returns = batch.reward[:, None] + batch.discount[:, None] * head.atoms[None]
     rounding = 1e-4 * (config.v_max - config.v_min)
     outside = (returns < config.v_min - rounding) | (returns > config.v_max + rounding)
@@ -105,7 +99,11 @@ def target(
 
 
 def loss(
-    params: Params, batch: Batch, targets: Array, network: QNetwork, config: C51Config
+    params: Params,
+    batch: off_policy.Batch,
+    targets: Array,
+    network: extend.QNetwork,
+    config: C51Config,
 ) -> tuple[Array, Metrics]:
     """The mean cross-entropy, `-sum_i m_i * log p_i(s, a)`.
 
@@ -117,7 +115,7 @@ def loss(
     Returns:
         The mean, and the terms per sample. The priority is the KL divergence, as in Rainbow.
     """
-    logits = chosen(network.predict(params, batch.obs), batch.action)
+    logits = extend.chosen(network.predict(params, batch.obs), batch.action)
     each = jnp.asarray(optax.softmax_cross_entropy(logits, targets))
     return each.mean(), {
         "loss": each,
@@ -128,7 +126,9 @@ def loss(
     }
 
 
-def update(learner: Learner, batch: Batch, parts: Parts) -> tuple[Learner, Metrics]:
+def update(
+    learner: TrainState, batch: off_policy.Batch, parts: Parts
+) -> tuple[TrainState, Metrics]:
     """One gradient step on `loss`, towards `target`."""
     targets, about = target(learner, batch, parts.network, parts.config)
 
@@ -137,8 +137,22 @@ def update(learner: Learner, batch: Batch, parts: Parts) -> tuple[Learner, Metri
         return mean, details | about
 
     for_hooks = ("probabilities", "target_probabilities", "next_action")
-    return descend(objective, learner, batch, parts, unlogged=for_hooks)
+    return extend.descend(objective, learner, batch, parts, unlogged=for_hooks)
 
 
-def _head(config: C51Config) -> CategoricalHead:
-    return CategoricalHead(config.num_atoms, jnp.float32(config.v_min), jnp.float32(config.v_max))
+def _head(config: C51Config) -> extend.CategoricalHead:
+    return extend.CategoricalHead(
+        config.num_atoms, jnp.float32(config.v_min), jnp.float32(config.v_max)
+    )
+
+
+def _check_atoms(earlier: object, low: float, high: float) -> None:
+    """An earlier policy's logits would mean other returns on other atoms."""
+    if not isinstance(earlier, extend.CategoricalHead) or any(
+        map(extend.is_traced, (earlier.low, low, high))
+    ):
+        return
+    if not np.allclose(np.array([earlier.low, earlier.high]), [low, high]):
+        raise ValueError(
+            f"init has v_min={earlier.low:g} and v_max={earlier.high:g}; set them to those"
+        )

@@ -7,12 +7,9 @@ target, the loss and the update are PPO's own: applied once to all agents, or vm
 import dataclasses
 from typing import ClassVar, Literal
 
+from purerl import extend
 from purerl.algorithms.ppo import PPOConfig, loss, target, update
-from purerl.fields import field, override
-from purerl.learning import on_policy
-from purerl.learning.config import Activation, flag_unused
-from purerl.learning.interface import Algorithm, Setup
-from purerl.learning.networks import Team
+from purerl.extend import field, on_policy, override
 
 __all__ = ["IPPOConfig", "loss", "target", "update"]
 
@@ -27,17 +24,17 @@ class IPPOConfig(PPOConfig):
     total_timesteps: int = override(PPOConfig, "total_timesteps", 2_000_000)
     gamma: float = override(PPOConfig, "gamma", 0.95)
     gae_lambda: float = override(PPOConfig, "gae_lambda", 0.8)
-    activation: Activation = override(PPOConfig, "activation", "relu")
+    activation: extend.Activation = override(PPOConfig, "activation", "relu")
     share_parameters: bool | Literal["team"] = field(
-        True, "Train one network for all agents; with 'team', one a team; if false, one each."
+        True, "One network for all agents; with 'team', one per team; if false, one each."
     )
-    agent_ids: bool = field(True, "Tell a shared network which agent it acts for.")
+    agent_ids: bool = field(True, "Append a one-hot agent id to a shared network's input.")
 
-    def build(self, setup: Setup) -> Algorithm:
+    def build(self, setup: extend.Setup) -> extend.Algorithm:
         if not self.share_parameters:
-            flag_unused(self, ("agent_ids",), "without share_parameters")
+            extend.warn_unused(self, ("agent_ids",), "without share_parameters")
         return on_policy.build(self, setup, update, self.team, target=target)
 
     @property
-    def team(self) -> Team:
-        return Team(self.share_parameters, self.agent_ids, self.global_critic)
+    def team(self) -> extend.ParameterSharing:
+        return extend.ParameterSharing(self.share_parameters, self.agent_ids, self.global_critic)

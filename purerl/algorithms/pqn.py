@@ -1,53 +1,91 @@
 """Parallelised Q-learning (Gallici et al. 2024, arXiv 2407.04811).
 
-LayerNorm and many environments keep it stable, so it needs no replay and no target network.
+LayerNorm and many environments keep it stable, so it needs no replay buffer and no target network.
 """
 
 import dataclasses
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
-from purerl.aliases import Metrics, Params
-from purerl.fields import field
-from purerl.kernels.back_up import back_up
-from purerl.kernels.categorical import chosen
-from purerl.learning import online_q
-from purerl.learning.interface import Algorithm, Setup
-from purerl.learning.learner import Learner, Parts, descend
-from purerl.learning.online_q import Batch, Lookahead
-from purerl.learning.online_q_config import OnlineQConfig
-from purerl.maths import losses
-from purerl.networks.q_network import QNetwork
+from purerl import extend
+from purerl.extend import (
+    Config,
+    Metrics,
+    Params,
+    Parts,
+    TrainState,
+    field,
+    off_policy,
+    on_policy,
+    override,
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PQNConfig(OnlineQConfig):
-    """Parallelised Q-learning: epochs over each rollout, with no replay or target network."""
+class PQNConfig(extend.OnPolicyConfig):
+    """Parallelised Q-learning: epochs over each rollout, with no buffer or target network."""
 
     algorithm: ClassVar[str] = "pqn"
 
+    max_grad_norm: float | None = override(Config, "max_grad_norm", 10.0)
+    activation: extend.Activation = override(Config, "activation", "relu")
+    layer_norm: bool = override(Config, "layer_norm", True)
+    num_epochs: int = override(extend.OnPolicyConfig, "num_epochs", 2)
+    num_minibatches: int = override(extend.OnPolicyConfig, "num_minibatches", 4)
+    epsilon_start: float = override(extend.QConfig, "epsilon_start", 1.0)
+    epsilon_end: float = override(extend.QConfig, "epsilon_end", 0.05)
+    epsilon_decay_timesteps: int = override(extend.QConfig, "epsilon_decay_timesteps", 50_000)
+    dueling: bool = override(extend.QConfig, "dueling", False)
     q_lambda: float = field(
         0.65, "Lambda of the returns; 0 gives one-step targets.", at_least=0, at_most=1
     )
 
-    def build(self, setup: Setup) -> Algorithm:
-        return online_q.build(self, setup, update, target)
+    def build(self, setup: extend.Setup) -> extend.Algorithm:
+        parts = off_policy.make_parts(self, setup, conv_layer_norm=self.layer_norm)
+
+        def init(key: extend.Key, blank: extend.Rollout) -> PQNState:
+            normalizer = extend.Normalizer.empty(setup.env.spec, clip=self.observation_clip)
+            learner = parts.init(key)._replace(target_params=None)
+            return PQNState(learner, normalizer if self.normalize_observations else None)
+
+        def warm_start(agent: PQNState, earlier: extend.Policy) -> PQNState:
+            normalizer = agent.normalizer and agent.normalizer.with_moments_of(earlier.normalizer)
+            return PQNState(
+                parts.train_state(earlier.params)._replace(target_params=None), normalizer
+            )
+
+        method = extend.Method(
+            init=init,
+            policy=lambda agent: parts.policy(agent.learner, agent.normalizer),
+            absorb=lambda agent, steps: agent,
+            learn=partial(learn, parts=parts),
+            warm_start=warm_start,
+        )
+        return extend.in_environment(method, self, setup)
 
 
-def target(steps: Lookahead, config: PQNConfig) -> Array:
+class PQNState(NamedTuple):
+    learner: TrainState
+    normalizer: extend.Normalizer | None
+
+
+def target(steps: extend.ValuedRollout, config: PQNConfig) -> Array:
     """Peng's Q(lambda) return, `R = r + gamma * (lambda * R' + (1 - lambda) * max Q(s', a'))`.
 
     Args:
-        steps: A rollout and its best next values, `[time, env]`.
+        steps: A rollout and the values of its best actions, `[time, env]`.
         config: Gives `gamma` and `q_lambda`.
     """
-    gamma, onwards = config.gamma, config.q_lambda * steps.continues
-    return back_up(steps.reward + gamma * (1 - onwards) * steps.next_value, gamma * onwards)
+    gamma, trace = config.gamma, config.q_lambda * steps.continues
+    return extend.discounted_cumsum(
+        steps.reward + gamma * (1 - trace) * steps.next_value, gamma * trace
+    )
 
 
-def loss(params: Params, batch: Batch, network: QNetwork) -> tuple[Array, Metrics]:
+def loss(params: Params, batch: on_policy.Batch, network: extend.QNetwork) -> tuple[Array, Metrics]:
     """The mean of `(Q(s, a) - R)^2`.
 
     Args:
@@ -58,11 +96,58 @@ def loss(params: Params, batch: Batch, network: QNetwork) -> tuple[Array, Metric
     Returns:
         The mean, and the terms per sample.
     """
-    value = chosen(network.predict(params, batch.obs), batch.action)
-    each = losses.regression(value, batch.target, None)
+    value = extend.chosen(network.predict(params, batch.obs), batch.action)
+    each = extend.regression(value, batch.target)
     return each.mean(), {"loss": each, "value": value}
 
 
-def update(learner: Learner, batch: Batch, parts: Parts) -> tuple[Learner, Metrics]:
+def update(learner: TrainState, batch: on_policy.Batch, parts: Parts) -> tuple[TrainState, Metrics]:
     """One gradient step on `loss`."""
-    return descend(partial(loss, batch=batch, network=parts.network), learner, batch, parts)
+    return extend.descend(partial(loss, batch=batch, network=parts.network), learner, batch, parts)
+
+
+def learn(
+    agent: PQNState, steps: extend.Rollout, key: extend.Key, parts: Parts
+) -> tuple[PQNState, Metrics]:
+    """Form a rollout's targets once, and fit them for some epochs."""
+    (learner, normalizer), spec = agent, parts.network.spec
+    targets = target(_valued(agent, steps, parts.network), parts.config)
+
+    # Observations are encoded a minibatch at a time, so that images stay bytes until then.
+    def on_raw(
+        learner: TrainState, batch: on_policy.Batch, parts: Parts
+    ) -> tuple[TrainState, Metrics]:
+        batch = batch._replace(obs=extend.network_input(spec, normalizer, batch.obs))
+        return update(learner, batch.as_transitions(), parts)
+
+    batch = on_policy.Batch(steps.obs, steps.action, None, None, None, targets)
+    after, metrics = on_policy.epochs(on_raw, learner, batch, steps, key, parts)
+    # Only now, so that the updates saw the very inputs that the policy acted on.
+    normalizer = normalizer and normalizer.update(spec, steps.obs, parts.setup.replicas)
+    return PQNState(after, normalizer), metrics
+
+
+def _valued(
+    agent: PQNState, steps: extend.Rollout, network: extend.QNetwork
+) -> extend.ValuedRollout:
+    """Acting found each step's best value, which leaves only final observations to be valued."""
+
+    def best_next_value(weights: Any, inputs: Any) -> Array:
+        (params, normalizer), (carry, obs, next_obs) = weights, inputs
+        as_input = partial(extend.network_input, network.spec, normalizer)
+        carry, _ = network.step(params, carry, as_input(obs))
+        _, values = network.step(params, carry, as_input(next_obs))
+        return extend.chosen(values, extend.best(values, next_obs.legal))
+
+    assert steps.value is not None
+    weights, inputs = (
+        (agent.learner.params, agent.normalizer),
+        (steps.carry, steps.obs, steps.next_obs),
+    )
+    at_limit = steps.truncated & ~steps.terminated
+    next_value = extend.next_values(best_next_value, weights, inputs, steps.value, at_limit)
+    next_value = jnp.where(steps.terminated, 0, next_value)
+    ends = (steps.terminated, steps.truncated)
+    return extend.ValuedRollout(
+        steps.reward, steps.value, next_value, *ends, jnp.ones_like(steps.done)
+    )

@@ -5,44 +5,32 @@ from typing import ClassVar, Literal
 
 from jax import Array
 
-from purerl.aliases import Metrics, Params
-from purerl.fields import field, override
-from purerl.kernels.categorical import best, chosen
-from purerl.kernels.quantile_loss import quantile_huber
-from purerl.learning import off_policy
-from purerl.learning.config import flag_unused
-from purerl.learning.interface import Algorithm, Setup
-from purerl.learning.learner import Learner, Parts, descend
-from purerl.learning.off_policy import Batch
-from purerl.learning.q_config import QConfig
-from purerl.maths import losses
-from purerl.maths.returns import bootstrapped
-from purerl.networks.q_heads import QuantileHead
-from purerl.networks.q_network import QNetwork
+from purerl import extend
+from purerl.extend import Metrics, Params, Parts, TrainState, field, off_policy, override
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class QRDQNConfig(QConfig):
+class QRDQNConfig(extend.QConfig):
     """Quantile regression DQN: the whole distribution of each action's return."""
 
     algorithm: ClassVar[str] = "qrdqn"
 
     # Without it, many seeds fail on Acrobot and some forget CartPole.
-    layer_norm: bool = override(QConfig, "layer_norm", True)
-    num_quantiles: int = field(20, "Evenly spaced quantiles that value each action.", at_least=1)
-    kappa: float = field(1.0, "Error at which the loss turns from quadratic to linear.", above=0)
+    layer_norm: bool = override(extend.QConfig, "layer_norm", True)
+    num_quantiles: int = field(20, "Evenly spaced quantiles of each action's return.", at_least=1)
+    kappa: float = field(1.0, "Threshold of the quantile Huber loss.", above=0)
     loss: Literal["quantile", "mse"] = field(
         "quantile", "The paper's loss, or XuanCe's squared error, which learns only the mean."
     )
 
-    def build(self, setup: Setup) -> Algorithm:
+    def build(self, setup: extend.Setup) -> extend.Algorithm:
         if self.loss == "mse":
-            flag_unused(self, ("kappa",), "with loss='mse'")
-        return off_policy.build(self, setup, update, head=QuantileHead(self.num_quantiles))
+            extend.warn_unused(self, ("kappa",), "with loss='mse'")
+        return off_policy.build(self, setup, update, head=extend.QuantileHead(self.num_quantiles))
 
 
 def target(
-    learner: Learner, batch: Batch, network: QNetwork, config: QRDQNConfig
+    learner: TrainState, batch: off_policy.Batch, network: extend.QNetwork, config: QRDQNConfig
 ) -> tuple[Array, Array]:
     """`y_j = r + gamma * z_j(s', a')`, `[rows, N]`, and the legal action `a'` with the best mean.
 
@@ -53,14 +41,20 @@ def target(
         config: With `double_q`, the online network chooses `a'`.
     """
     next_quantiles = network.predict(learner.target_params, batch.next_obs)
-    judge = network.predict(learner.params, batch.next_obs) if config.double_q else next_quantiles
-    next_action = best(judge.mean(-1), batch.next_obs.legal)
-    next_returns = chosen(next_quantiles, next_action)
-    return bootstrapped(batch.reward, batch.discount, next_returns), next_action
+    selector_q = (
+        network.predict(learner.params, batch.next_obs) if config.double_q else next_quantiles
+    )
+    next_action = extend.best(selector_q.mean(-1), batch.next_obs.legal)
+    next_returns = extend.chosen(next_quantiles, next_action)
+    return extend.bootstrapped(batch.reward, batch.discount, next_returns), next_action
 
 
 def loss(
-    params: Params, batch: Batch, targets: Array, network: QNetwork, config: QRDQNConfig
+    params: Params,
+    batch: off_policy.Batch,
+    targets: Array,
+    network: extend.QNetwork,
+    config: QRDQNConfig,
 ) -> tuple[Array, Metrics]:
     """The mean of `sum_i mean_j |tau_i - 1[u < 0]| * huber(u)`, where `u = y_j - theta_i`.
 
@@ -73,11 +67,11 @@ def loss(
     Returns:
         The mean, and the terms per sample.
     """
-    quantiles = chosen(network.predict(params, batch.obs), batch.action)
+    quantiles = extend.chosen(network.predict(params, batch.obs), batch.action)
     if config.loss == "quantile":
-        each = quantile_huber(quantiles, targets, config.kappa)
+        each = extend.quantile_huber(quantiles, targets, config.kappa)
     else:
-        each = losses.regression(quantiles, targets, None).mean(-1)
+        each = extend.regression(quantiles, targets).mean(-1)
     return each.mean(), {
         "loss": each,
         "value": quantiles.mean(-1),
@@ -86,7 +80,9 @@ def loss(
     }
 
 
-def update(learner: Learner, batch: Batch, parts: Parts) -> tuple[Learner, Metrics]:
+def update(
+    learner: TrainState, batch: off_policy.Batch, parts: Parts
+) -> tuple[TrainState, Metrics]:
     """One gradient step on `loss`, towards `target`."""
     targets, next_action = target(learner, batch, parts.network, parts.config)
 
@@ -95,4 +91,4 @@ def update(learner: Learner, batch: Batch, parts: Parts) -> tuple[Learner, Metri
         return mean, details | {"next_action": next_action}
 
     for_hooks = ("quantiles", "target_quantiles", "next_action")
-    return descend(objective, learner, batch, parts, unlogged=for_hooks)
+    return extend.descend(objective, learner, batch, parts, unlogged=for_hooks)

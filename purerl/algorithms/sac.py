@@ -1,6 +1,7 @@
 """Soft actor-critic with a learned temperature (Haarnoja et al. 2018, arXiv 1812.05905)."""
 
 import dataclasses
+from functools import partial
 from typing import ClassVar
 
 import jax
@@ -8,93 +9,111 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from purerl.aliases import Metrics, Params
-from purerl.fields import field, is_traced
-from purerl.kernels.keys import fast
-from purerl.learning import continuous
-from purerl.learning.config import flag_unused
-from purerl.learning.continuous import Learners, step_critics, step_other
-from purerl.learning.continuous_config import ContinuousConfig
-from purerl.learning.interface import Algorithm, Setup
-from purerl.learning.learner import Learner, Parts, move_target
-from purerl.learning.method import in_environment
-from purerl.learning.optimizers import steady_adam
-from purerl.learning.replayed import Batch
-from purerl.maths.returns import bootstrapped
-from purerl.networks.continuous import ActorAndCritics
-from purerl.schedules import Schedule, Scheduled
+from purerl import extend
+from purerl.extend import Metrics, Params, Parts, TrainState, continuous, field, off_policy
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SACConfig(ContinuousConfig):
-    """Soft actor-critic: a stochastic actor that seeks reward and entropy, learned from replay."""
+class SACConfig(extend.ContinuousConfig):
+    """Soft actor-critic: a stochastic actor that seeks reward and entropy, off-policy."""
 
     algorithm: ClassVar[str] = "sac"
 
-    ent_coef: Scheduled = field(
-        1.0, "The temperature, which weights entropy; its first value, if learned.", at_least=0
+    ent_coef: extend.Scheduled = field(
+        1.0, "Entropy temperature alpha; its initial value, if it is learned.", at_least=0
     )
     learn_ent_coef: bool = field(True, "Adjust the temperature to reach target_entropy.")
     ent_coef_learning_rate: float = field(
-        1e-3, "Constant step size of the temperature's logarithm.", at_least=0
+        1e-3, "Constant learning rate of the temperature's logarithm.", at_least=0
     )
     target_entropy: float | None = field(
-        None, "With the bounds at -1 and 1. None is minus the size of an action."
+        None, "Entropy target, for actions in [-1, 1]. None is minus their dimension."
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.learn_ent_coef and isinstance(self.ent_coef, Schedule):
+        if self.learn_ent_coef and isinstance(self.ent_coef, extend.Schedule):
             raise ValueError(
                 "ent_coef is a schedule, and the temperature is learned; set learn_ent_coef=False, "
                 "or give its first value"
             )
-        if self.learn_ent_coef and not is_traced(self.ent_coef) and self.ent_coef == 0:
+        if self.learn_ent_coef and not extend.is_traced(self.ent_coef) and self.ent_coef == 0:
             raise ValueError(
                 "ent_coef is 0, which a learned temperature cannot leave; raise it, or set "
                 "learn_ent_coef=False"
             )
 
-    def build(self, setup: Setup) -> Algorithm:
+    def build(self, setup: extend.Setup) -> extend.Algorithm:
         if not self.learn_ent_coef:
             unused = ("target_entropy", "ent_coef_learning_rate")
-            flag_unused(self, unused, "without learn_ent_coef")
-        method = continuous.method(self, setup, update, init_own=lambda: new_temperature(self))
-        return in_environment(method, self, setup)
+            extend.warn_unused(self, unused, "without learn_ent_coef")
+        return continuous.build(continuous.make_parts(self, setup), update, train_state)
 
 
-def new_temperature(config: SACConfig) -> Learner:
-    """Its one parameter is `log(alpha / ent_coef)`."""
-    log_ratio = jnp.zeros((), jnp.float32)
-    opt_state = steady_adam(config.ent_coef_learning_rate).init(log_ratio)
-    return Learner(log_ratio, opt_state, jnp.zeros((), jnp.int32))
+def train_state(params: Params, parts: Parts) -> TrainState:
+    """The actor's and the critics', with a "temperature" that is `log(alpha / ent_coef)`."""
+    learner, log_ratio = parts.train_state(params), jnp.zeros((), jnp.float32)
+    opt_state = _temperature_optimizer(parts.config).init(log_ratio)
+    return learner._replace(
+        params=learner.params | {"temperature": log_ratio},
+        opt_state=learner.opt_state | {"temperature": opt_state},
+    )
 
 
 def target(
-    learners: Learners, batch: Batch, noise: Array, alpha: Array, network: ActorAndCritics
+    learner: TrainState,
+    batch: off_policy.Batch,
+    noise: Array,
+    alpha: Array,
+    network: extend.ActorAndCritics,
 ) -> Array:
     """`y = r + gamma * (min_i Q_target_i(s', a') - alpha * log pi(a'|s'))`, `[rows]` (eq. 3, 5).
 
     Args:
-        learners: Has the actor's weights and the target critics'.
+        learner: Has the actor's weights and the target critics'.
         batch: Transitions of n steps, whose `discount` is `gamma^n`, or 0 after termination.
         noise: Standard normal, `[rows, width]`, from which `a'` is drawn.
         alpha: The temperature.
         network: Gives the actor's distribution, and values, `[critics, rows]`.
     """
-    policy = network.distribution(learners.actor.params, batch.next_obs)
+    policy = network.distribution(learner.params["actor"], batch.next_obs)
     next_action, log_prob = policy.draw_with_log_prob(noise)
-    next_values = network.values(learners.critics.target_params, batch.next_obs, next_action)
-    return bootstrapped(batch.reward, batch.discount, next_values.min(0) - alpha * log_prob)
+    next_values = network.values(learner.target_params["critics"], batch.next_obs, next_action)
+    return extend.bootstrapped(batch.reward, batch.discount, next_values.min(0) - alpha * log_prob)
+
+
+def loss(
+    params: Params, batch: off_policy.Batch, targets: Array, network: extend.ActorAndCritics
+) -> tuple[Array, Metrics]:
+    """The mean of `(Q_i(s, a) - y)^2`, summed over the critics (eq. 5).
+
+    Args:
+        params: The online critics' weights.
+        batch, network: As for `target`.
+        targets: `y`, `[rows]`.
+
+    Returns:
+        The mean, and the terms per sample.
+    """
+    values = network.values(params, batch.obs, batch.action)
+    errors = values - targets[None]
+    each = (errors**2).sum(0)
+    return each.mean(), {
+        "loss": each,
+        "value": values.mean(0),
+        "values": values.T,
+        "target": targets,
+        "priority": abs(errors).mean(0),
+    }
 
 
 def actor_loss(
     params: Params,
     critic_params: Params,
-    batch: Batch,
+    batch: off_policy.Batch,
     noise: Array,
     alpha: Array,
-    network: ActorAndCritics,
+    network: extend.ActorAndCritics,
 ) -> tuple[Array, Metrics]:
     """The mean of `alpha * log pi(a|s) - min_i Q_i(s, a)`, through a sampled `a` (eq. 9).
 
@@ -111,33 +130,40 @@ def actor_loss(
 
 
 def update(
-    learners: Learners, batch: Batch, parts: Parts, actor_optimizer: optax.GradientTransformation
-) -> tuple[Learners, Metrics]:
+    learner: TrainState, batch: off_policy.Batch, parts: Parts
+) -> tuple[TrainState, Metrics]:
     """Step the critics, the actor and the temperature, and move the targets (algorithm 1)."""
-    config, network, clock, temperature = (
-        parts.config,
-        parts.network,
-        learners.updates,
-        learners.own,
+    config, network = parts.config, parts.network
+    alpha = config.ent_coef * jnp.exp(learner.params["temperature"])
+    noise, next_noise = extend.fast_random(jax.random.normal)(
+        parts.key, (2, *batch.action.shape), jnp.float32
     )
-    alpha = config.ent_coef * jnp.exp(temperature.params)
-    noise, next_noise = fast(jax.random.normal)(parts.key, (2, *batch.action.shape), jnp.float32)
 
-    targets = target(learners, batch, next_noise, alpha, network)
-    critics, metrics = step_critics(learners.critics, batch, targets, parts)
+    targets = target(learner, batch, next_noise, alpha, network)
+    objective = partial(loss, batch=batch, targets=targets, network=network)
+    learner, metrics = continuous.step_critics(
+        objective, learner, batch, parts, unlogged=("values", "target")
+    )
 
-    def objective(params: Params) -> tuple[Array, Metrics]:
-        return actor_loss(params, critics.params, batch, noise, alpha, network)
+    def actor_objective(params: Params) -> tuple[Array, Metrics]:
+        return actor_loss(params, learner.params["critics"], batch, noise, alpha, network)
 
-    actor, of_actor = step_other(objective, learners.actor, actor_optimizer, parts, clock)
+    learner, of_actor = continuous.step_part(
+        "actor", actor_objective, learner, parts.actor_optimizer, parts
+    )
 
     if config.learn_ent_coef:
         wanted = -noise.shape[-1] if config.target_entropy is None else config.target_entropy
-        surplus, adam = of_actor["entropy"] - wanted, steady_adam(config.ent_coef_learning_rate)
+        surplus, adam = of_actor["entropy"] - wanted, _temperature_optimizer(config)
         # Eq. 18, with log(alpha) for alpha, so that a small temperature can still move.
-        temperature, _ = step_other(
-            lambda log: (log * surplus, {}), temperature, adam, parts, clock
+        learner, _ = continuous.step_part(
+            "temperature", lambda log: (log * surplus, {}), learner, adam, parts
         )
 
-    learners = Learners(actor, move_target(critics, config.tau), temperature)
-    return learners, of_actor | {"ent_coef": alpha} | metrics
+    learner = extend.polyak_update(learner._replace(updates=learner.updates + 1), config.tau)
+    return learner, of_actor | {"ent_coef": alpha} | metrics
+
+
+def _temperature_optimizer(config: SACConfig) -> optax.GradientTransformation:
+    # Without `eps_root`, differentiating through training would meet sqrt'(0).
+    return optax.adam(config.ent_coef_learning_rate, eps_root=1e-30)

@@ -5,34 +5,71 @@ which is the mean of theirs. Each agent then acts greedily on its own value.
 """
 
 import dataclasses
-from typing import ClassVar
+import warnings
+from functools import partial
+from typing import ClassVar, Literal
 
 from jax import Array
 
-from purerl.aliases import Metrics, Params
-from purerl.kernels.categorical import best, chosen
-from purerl.learning import team_q
-from purerl.learning.interface import Algorithm, Setup
-from purerl.learning.learner import Learner, Parts, descend
-from purerl.learning.off_policy import Batch
-from purerl.learning.team_q import TeamQConfig
-from purerl.maths import losses
-from purerl.maths.returns import bootstrapped
-from purerl.networks.q_network import QNetwork
+from purerl import extend
+from purerl.algorithms.dqn import DQNConfig
+from purerl.extend import Config, Metrics, Params, Parts, TrainState, field, off_policy, override
+
+_OPPOSING_TEAMS = {"adversary", "enemy"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class VDNConfig(TeamQConfig):
+class VDNConfig(extend.QConfig):
     """Value decomposition: agents' action values are summed, and learn their mean reward."""
 
     algorithm: ClassVar[str] = "vdn"
 
-    def build(self, setup: Setup) -> Algorithm:
-        return team_q.build(self, setup, update)
+    total_timesteps: int = override(Config, "total_timesteps", 2_000_000)
+    num_envs: int = override(Config, "num_envs", 32)
+    gamma: float = override(Config, "gamma", 0.95)
+    batch_size: int = override(extend.QConfig, "batch_size", 128)
+    n_step: int = override(extend.QConfig, "n_step", 3)
+    epsilon_decay_timesteps: int = override(extend.QConfig, "epsilon_decay_timesteps", 200_000)
+    target_period_updates: int = override(extend.QConfig, "target_period_updates", 200)
+    double_q: bool = override(extend.QConfig, "double_q", True)
+    huber_delta: float | None = override(DQNConfig, "huber_delta", None)
+    share_parameters: bool | Literal["team"] = field(
+        True, "Train all agents as one team, or with 'team', each team by itself."
+    )
+    agent_ids: bool = field(True, "Append a one-hot agent id to the shared network's input.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.share_parameters:
+            raise ValueError(
+                f"share_parameters is False, and in {self.algorithm} a team's agents share one "
+                "network, which agent_ids lets tell them apart; set it to True or 'team'"
+            )
+
+    @property
+    def mixer_sizes(self) -> tuple[int, int] | None:
+        """Those of QMIX's mixer. Without one, the agents' values are summed."""
+        return None
+
+    def build(self, setup: extend.Setup) -> extend.Algorithm:
+        sides = extend.teams(setup.env.spec.agent_names)
+        if self.share_parameters != "team" and len(sides) > 1 and sides.keys() & _OPPOSING_TEAMS:
+            warnings.warn(
+                f"{self.algorithm} trains {' and '.join(sides)} as one team, on the mean of their "
+                "rewards; set share_parameters='team', or freeze one side",
+                stacklevel=2,
+            )
+        team = extend.ParameterSharing(
+            self.share_parameters, self.agent_ids, self.mixer_sizes is not None
+        )
+        method = partial(
+            off_policy.method, self, update=update, team=team, mixer_sizes=self.mixer_sizes
+        )
+        return extend.in_environment(team.arrange(method, setup), self, setup)
 
 
 def target(
-    learner: Learner, batch: Batch, network: QNetwork, config: TeamQConfig
+    learner: TrainState, batch: off_policy.Batch, network: extend.QNetwork, config: VDNConfig
 ) -> tuple[Array, Array]:
     """`y = r + gamma * sum_i Q_target(o'_i, a'_i)`, `[rows]`, and each agent's best legal `a'_i`.
 
@@ -43,14 +80,20 @@ def target(
         config: With `double_q`, the online network chooses each `a'_i`.
     """
     next_values = network.predict(learner.target_params, batch.next_obs)
-    judge = network.predict(learner.params, batch.next_obs) if config.double_q else next_values
-    next_action = best(judge, batch.next_obs.legal)
-    team = network.mix(learner.target_params, chosen(next_values, next_action), batch.next_obs)
-    return bootstrapped(batch.reward, batch.discount, team), next_action
+    selector_q = network.predict(learner.params, batch.next_obs) if config.double_q else next_values
+    next_action = extend.best(selector_q, batch.next_obs.legal)
+    team = network.mix(
+        learner.target_params, extend.chosen(next_values, next_action), batch.next_obs
+    )
+    return extend.bootstrapped(batch.reward, batch.discount, team), next_action
 
 
 def loss(
-    params: Params, batch: Batch, targets: Array, network: QNetwork, config: TeamQConfig
+    params: Params,
+    batch: off_policy.Batch,
+    targets: Array,
+    network: extend.QNetwork,
+    config: VDNConfig,
 ) -> tuple[Array, Metrics]:
     """The mean of `(sum_i Q(o_i, a_i) - y)^2`, or of Huber's loss.
 
@@ -63,9 +106,9 @@ def loss(
     Returns:
         The mean, and the terms per sample.
     """
-    agent_values = chosen(network.predict(params, batch.obs), batch.action)
+    agent_values = extend.chosen(network.predict(params, batch.obs), batch.action)
     value = network.mix(params, agent_values, batch.obs)
-    each = losses.regression(value, targets, config.huber_delta)
+    each = extend.regression(value, targets, config.huber_delta)
     return each.mean(), {
         "loss": each,
         "value": value,
@@ -75,7 +118,9 @@ def loss(
     }
 
 
-def update(learner: Learner, batch: Batch, parts: Parts) -> tuple[Learner, Metrics]:
+def update(
+    learner: TrainState, batch: off_policy.Batch, parts: Parts
+) -> tuple[TrainState, Metrics]:
     """One gradient step on `loss`, towards `target`."""
     targets, next_action = target(learner, batch, parts.network, parts.config)
 
@@ -84,4 +129,4 @@ def update(learner: Learner, batch: Batch, parts: Parts) -> tuple[Learner, Metri
         return mean, details | {"next_action": next_action}
 
     unlogged = ("agent_values", "target", "next_action")
-    return descend(objective, learner, batch, parts, unlogged=unlogged, joint=True)
+    return extend.descend(objective, learner, batch, parts, unlogged=unlogged, joint=True)

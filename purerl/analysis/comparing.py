@@ -3,13 +3,12 @@
 import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from purerl import fields
-from purerl.aliases import Foreign
-from purerl.analysis import aggregates, plots
+from purerl.analysis import aggregates, plots, statistics
 from purerl.analysis.curves import Curves
 from purerl.analysis.labels import axis_label
 from purerl.analysis.sorting import by_algorithm_and_task
@@ -31,7 +30,7 @@ _PANELS_A_ROW, _THRESHOLDS = 4, 201
 
 
 def compare(
-    runs: Iterable[Foreign] | Mapping[str, Foreign],
+    runs: Iterable[Any] | Mapping[str, Any],
     normalize: Limits | str | None = None,
     *,
     metric: str | None = None,
@@ -175,7 +174,7 @@ class Comparison:
         for name in self.algorithms:
             scores, style = self._of(name), figures.line_style(ax, name)
             lines += ax.plot(thresholds, profile(scores), label=self._label(name), **style)
-            band = aggregates.interval(profile, scores, confidence=self._confidence)
+            band = statistics.bootstrap(profile, scores, confidence=self._confidence)
             ax.fill_between(thresholds, *band, color=style["color"], alpha=0.2, linewidth=0)
         figures.add_legend(ax, lines)
         return figures.finish(ax, "", self._unit, "share of runs above that score")
@@ -199,10 +198,8 @@ class Comparison:
         count = self._diverged(algorithm)
         return f"{algorithm} ({count} diverged)" if count else algorithm
 
-    def _estimate(
-        self, name: str, statistic: Foreign, *scores: aggregates.Scores
-    ) -> dict[str, float]:
-        low, high = aggregates.interval(statistic, *scores, confidence=self._confidence)
+    def _estimate(self, name: str, statistic: Any, *scores: aggregates.Scores) -> dict[str, float]:
+        low, high = statistics.bootstrap(statistic, *scores, confidence=self._confidence)
         return {name: float(statistic(*scores)), f"{name}_low": low, f"{name}_high": high}
 
 

@@ -1,12 +1,11 @@
 """What analysis reads from a run."""
 
 from pathlib import Path
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from purerl import fields
-from purerl.fields import FieldValue
 
 
 class Curves(NamedTuple):
@@ -19,8 +18,8 @@ class Curves(NamedTuple):
     """
 
     metric: str
-    point: dict[str, FieldValue]
-    settings: dict[str, FieldValue]
+    point: dict[str, Any]
+    settings: dict[str, Any]
     timesteps: np.ndarray
     values: np.ndarray
     diverged: np.ndarray

@@ -2,14 +2,12 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 import matplotlib
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-
-from purerl.aliases import Foreign
 
 # Okabe and Ito's, which colour-blind readers can tell apart. Their yellow is too pale for a line.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -23,7 +21,7 @@ _SIZE = (6.4, 4.0)
 class PaperFigure(Figure):
     """It saves with TrueType fonts, as publishers refuse the default Type 3, and at 300 dpi."""
 
-    def savefig(self, *arguments: Foreign, **options: Foreign) -> None:
+    def savefig(self, *arguments: Any, **options: Any) -> None:
         with matplotlib.rc_context({"pdf.fonttype": 42, "ps.fonttype": 42, "savefig.dpi": 300}):
             super().savefig(*arguments, **options)
 
@@ -39,7 +37,7 @@ def off_screen() -> Figure:
     return PaperFigure(figsize=_SIZE, dpi=110, layout="constrained")
 
 
-def line_style(ax: Axes, name: str) -> dict[str, Foreign]:
+def line_style(ax: Axes, name: str) -> dict[str, Any]:
     """The same for that name in every panel of a figure, and unlike that of any other name."""
     taken = vars(figure_of(ax)).setdefault("_purerl_styles", {})
     if name not in taken:
@@ -70,7 +68,7 @@ def finish(ax: Axes, title: str, x: str, y: str) -> Figure:
     return figure_of(ax)
 
 
-def add_legend(owner: Axes | Figure, lines: Sequence[Artist], **options: Foreign) -> None:
+def add_legend(owner: Axes | Figure, lines: Sequence[Artist], **options: Any) -> None:
     """For axes, it also names the lines that were drawn there before."""
     before = owner.get_legend_handles_labels()[0] if isinstance(owner, Axes) else []
     handles = [*(line for line in before if line not in lines), *lines]

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import chex
 import numpy as np
 
-from purerl.aliases import Carry
 from purerl.analysis import statistics
 from purerl.analysis.curves import Curves, HasCurves, check_runs, common_metric
 from purerl.analysis.labels import Series, axis_label, distinct_labels
 from purerl.networks.q_heads import no_distribution
+from purerl.types import Carry
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -81,7 +81,7 @@ def plot_quantiles(
         obs: One observation, with no batch axis.
         action_names: A label for each action.
         ax: Matplotlib axes to draw on, in place of a new figure.
-        carry: A recurrent policy's memory, if not that of an episode's start.
+        carry: A recurrent policy's hidden state, if not that of an episode's start.
 
     Example:
         >>> figure = purerl.plot_quantiles(policy, np.zeros(4), action_names=["left", "right"])

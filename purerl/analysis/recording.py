@@ -6,24 +6,24 @@ import operator
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from purerl import fields
-from purerl.aliases import EnvParams, Features, Foreign, Key, Tree
+from purerl.core.rollout import RolloutState, reset_envs
 from purerl.envs.actions import as_declared
 from purerl.envs.agent_axis import by_agent, own_actions
 from purerl.envs.host.lifetime import supervised, with_own_errors
 from purerl.envs.registry import load_task
 from purerl.envs.spec import path_name
 from purerl.envs.task import Task
-from purerl.evaluation import MOST_EPISODES, checked_actor, next_turn
-from purerl.experience.actors import Actor
-from purerl.experience.play import Playing, begin
-from purerl.kernels.keys import as_key, split
+from purerl.evaluation import MOST_EPISODES, checked_actor, next_step
+from purerl.kernels.random import as_key, split
+from purerl.policies.base import Actor
 from purerl.storage import files
+from purerl.types import EnvParams, Features, Key, PyTree
 
 _STEPS_AT_ONCE = 32
 
@@ -41,16 +41,16 @@ class Episode(NamedTuple):
     """
 
     obs: Features
-    action: Tree
-    reward: Tree
+    action: PyTree
+    reward: PyTree
     info: dict[str, np.ndarray]
     terminated: bool
-    legal: Tree
+    legal: PyTree
 
 
 def record(
-    policy: Foreign,
-    env: Foreign,
+    policy: Any,
+    env: Any,
     key: Key,
     episodes: int = 1,
     *,
@@ -79,10 +79,10 @@ def record(
     key, reset_key = split(as_key(key))
     with supervised(task):
         first = with_own_errors(
-            task, lambda: jax.jit(partial(begin, task, actor, num_envs=episodes))(reset_key)
+            task, lambda: jax.jit(partial(reset_envs, task, actor, num_envs=episodes))(reset_key)
         )
         play = jax.jit(partial(_play, task, actor, greedy))
-        pieces: list[list[Tree]] = [[] for _ in range(episodes)]
+        pieces: list[list[PyTree]] = [[] for _ in range(episodes)]
         unfinished, now, left = set(range(episodes)), (key, first), max_steps
         while unfinished and left > 0:
             now, played = with_own_errors(task, partial(play, first, now))
@@ -112,24 +112,24 @@ def save_episodes(episodes: Sequence[Episode], path: Path) -> None:
 
 
 def _play(
-    task: Task, actor: Actor, greedy: bool, first: Playing, now: tuple[Key, Playing]
-) -> tuple[tuple[Key, Playing], Tree]:
-    def step(now: tuple[Key, Playing], _: None) -> tuple[tuple[Key, Playing], Tree]:
-        key, playing, turn = next_turn(task, actor, *now, first, greedy)
-        outcome, action = turn.outcome, as_declared(task.spec, turn.env_action)
-        seen = outcome.next_obs._replace(world=None)
+    task: Task, actor: Actor, greedy: bool, first: RolloutState, now: tuple[Key, RolloutState]
+) -> tuple[tuple[Key, RolloutState], PyTree]:
+    def step(now: tuple[Key, RolloutState], _: None) -> tuple[tuple[Key, RolloutState], PyTree]:
+        key, envs, transition = next_step(task, actor, *now, first, greedy)
+        outcome, action = transition.outcome, as_declared(task.spec, transition.env_action)
+        seen = outcome.next_obs._replace(global_state=None)
         kept = (seen, action, outcome.reward, outcome.info, outcome.terminated)
-        return (key, playing), (kept, outcome.done)
+        return (key, envs), (kept, outcome.done)
 
     return jax.lax.scan(step, now, length=_STEPS_AT_ONCE)
 
 
-def _episode(task: Task, start: Tree, pieces: list[Tree]) -> Episode:
-    def joined(*trees: Tree) -> Tree:
+def _episode(task: Task, start: PyTree, pieces: list[PyTree]) -> Episode:
+    def joined(*trees: PyTree) -> PyTree:
         return jax.tree.map(lambda *arrays: np.concatenate(arrays), *trees)
 
     later, action, reward, info, terminated = joined(*pieces)
-    seen, spec = joined(start._replace(world=None), later), task.spec
+    seen, spec = joined(start._replace(global_state=None), later), task.spec
     if not spec.agents:
         return Episode(seen.features, action, reward, info, bool(terminated[-1]), seen.legal)
     return Episode(

@@ -3,24 +3,25 @@
 import io
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
 from purerl import fields
-from purerl.aliases import EnvParams, Foreign, Key
 from purerl.envs.host.lifetime import supervised
 from purerl.envs.registry import load_task
 from purerl.evaluation import states_as_played
-from purerl.kernels.keys import as_key
+from purerl.kernels.random import as_key
 from purerl.storage import files
+from purerl.types import EnvParams, Key
 
 _FRAME_MILLISECONDS = 80
 
 
 def render(
-    policy: Foreign,
-    env: Foreign,
+    policy: Any,
+    env: Any,
     path: files.StrPath,
     key: Key | None = None,
     *,

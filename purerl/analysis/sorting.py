@@ -2,15 +2,15 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
+from typing import Any
 
-from purerl.aliases import Foreign
 from purerl.analysis.curves import Curves, HasCurves, check_runs, common_metric
 from purerl.analysis.labels import Series
 
 _CHANGE_NO_RESULT = ("env_kwargs.subprocesses", "env_kwargs.num_threads")
 
 
-def by_algorithm_and_task(runs: Foreign, metric: str | None) -> dict[str, dict[str, Curves]]:
+def by_algorithm_and_task(runs: Any, metric: str | None) -> dict[str, dict[str, Curves]]:
     """Every algorithm has every task, in one order.
 
     A swept field of the environment makes tasks, and any other makes algorithms.
@@ -49,14 +49,14 @@ def by_algorithm_and_task(runs: Foreign, metric: str | None) -> dict[str, dict[s
     return {name: {task: own[task] for task in tasks} for name, own in table.items()}
 
 
-def _entries(runs: Foreign) -> list[tuple[str | None, str | None, object]]:
+def _entries(runs: Any) -> list[tuple[str | None, str | None, object]]:
     """Each run, after the names that the user gave its algorithm and its task."""
     if isinstance(runs, Mapping):
         return [(str(name), *entry) for name, own in runs.items() for entry in _by_task(own)]
     return [(None, *entry) for entry in _by_task(runs)]
 
 
-def _by_task(runs: Foreign) -> list[tuple[str | None, object]]:
+def _by_task(runs: Any) -> list[tuple[str | None, object]]:
     if isinstance(runs, Mapping):
         return [(str(task), run) for task, run in runs.items()]
     is_list = isinstance(runs, Iterable) and not isinstance(runs, str | HasCurves)

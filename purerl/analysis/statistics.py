@@ -1,12 +1,12 @@
 """Statistics over seeds, which are the last axis (after Agarwal et al. 2021)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from purerl import fields
 
-_RESAMPLES = 2000
+_NUMBERS_AT_ONCE = 2**22
 
 
 def mean(scores: np.ndarray) -> np.ndarray:
@@ -21,16 +21,37 @@ def interquartile_mean(scores: np.ndarray) -> np.ndarray:
     return np.sort(scores, -1)[..., count // 4 : count - count // 4].mean(-1)
 
 
+def bootstrap(
+    statistic: Callable[..., np.ndarray],
+    *algorithms: Sequence[np.ndarray],
+    confidence: float,
+    resamples: int = 10_000,
+) -> np.ndarray:
+    """The stratified percentile bootstrap's interval, `[2, ...]`, or NaN with one seed per task.
+
+    Each algorithm has an array of scores for each task, and seeds are resampled within each.
+    """
+    seeds = max(len(task) for scores in algorithms for task in scores)
+    if seeds < 2:
+        return np.full((2, *np.shape(statistic(*algorithms))), np.nan)
+    random, resampled = np.random.default_rng(0), []
+    count = min(max(_NUMBERS_AT_ONCE // (seeds * max(seeds, 256)), 1), resamples)
+    for _ in range(-(-resamples // count)):
+        drawn = [[random.choice(task, (count, len(task))) for task in own] for own in algorithms]
+        resampled.append(statistic(*drawn))
+    return np.quantile(np.concatenate(resampled), [(1 - confidence) / 2, (1 + confidence) / 2], 0)
+
+
 def interval(
     scores: np.ndarray, statistic: Callable[[np.ndarray], np.ndarray], confidence: float = 0.95
-) -> tuple[float, float]:
-    """The percentile bootstrap. One score has no spread to show, so it gives NaN."""
-    scores = scores[~np.isnan(scores)]
-    if len(scores) < 2:
-        return np.nan, np.nan
-    resampled = statistic(np.random.default_rng(0).choice(scores, (_RESAMPLES, len(scores))))
-    low, high = np.quantile(resampled, [(1 - confidence) / 2, (1 + confidence) / 2])
-    return float(low), float(high)
+) -> np.ndarray:
+    """`bootstrap` for the scores of one task that exist. A plot needs one for each of its logs."""
+    one_task = [scores[~np.isnan(scores)]]
+    if len(one_task[0]) == 0:
+        return np.full(2, np.nan)
+    return bootstrap(
+        lambda tasks: statistic(*tasks), one_task, confidence=confidence, resamples=2000
+    )
 
 
 def summarize(scores: np.ndarray, confidence: float = 0.95) -> dict[str, float]:

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable
+from typing import Any
 
 import pandas
 from pandas.api.types import is_numeric_dtype, is_scalar
 
-from purerl.aliases import Foreign
 from purerl.analysis.labels import shown_number
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -30,11 +30,11 @@ class Table(pandas.DataFrame):
         with pandas.option_context("display.max_columns", None):
             return super().__repr__()
 
-    def to_csv(self, *arguments: Foreign, **options: Foreign) -> Foreign:
+    def to_csv(self, *arguments: Any, **options: Any) -> Any:
         """Text that a spreadsheet would run as a formula gains a leading apostrophe."""
         return self._escaped(_for_a_spreadsheet).to_csv(*arguments, **options)
 
-    def to_markdown(self, *arguments: Foreign, **options: Foreign) -> Foreign:
+    def to_markdown(self, *arguments: Any, **options: Any) -> Any:
         frame = self._escaped(_for_markdown)
         texts = [place for place, kind in enumerate(frame.dtypes) if not is_numeric_dtype(kind)]
         if "floatfmt" not in options:
@@ -44,7 +44,7 @@ class Table(pandas.DataFrame):
         numbers = {"disable_numparse": [place + bool(options["index"]) for place in texts]}
         return frame.astype(object).to_markdown(*arguments, **numbers | options)
 
-    def to_latex(self, *arguments: Foreign, **options: Foreign) -> Foreign:
+    def to_latex(self, *arguments: Any, **options: Any) -> Any:
         """A `tabular` for the booktabs package. A `caption` or a `header` is your own LaTeX."""
         if options.get("columns") is not None:
             options["columns"] = [_for_latex(name) for name in options["columns"]]

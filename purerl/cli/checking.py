@@ -5,14 +5,13 @@ import runpy
 import sys
 import warnings
 from pathlib import Path
-
-import tyro
+from typing import Annotated, Any
 
 from purerl.checking import check_env
 from purerl.cli import lists
-from purerl.cli.parsing import Pairs, parse
+from purerl.cli.parsing import POSITIONAL, Pairs, parse
 from purerl.envs.registry import is_maker
-from purerl.fields import FieldValue, field, unknown
+from purerl.fields import field, unknown
 from purerl.storage import files
 
 
@@ -20,10 +19,11 @@ from purerl.storage import files
 class Check:
     """Look for mistakes in an environment."""
 
-    env: tyro.conf.Positional[str]
-    """A name; or FILE.py:NAME, for an environment or a class or function that makes one."""
-    env_kwargs: Pairs = dataclasses.field(default_factory=list)
-    """NAME=VALUE settings of the environment."""
+    env: Annotated[str, POSITIONAL] = field(
+        dataclasses.MISSING,
+        "A name; or FILE.py:NAME, for an environment or a class or function that makes one.",
+    )
+    env_kwargs: Pairs = field([], "NAME=VALUE settings of the environment.")
     max_steps: int = field(5_000, "How long an episode may last.", at_least=1)
 
 
@@ -43,7 +43,7 @@ def check(arguments: list[str]) -> None:
         sys.exit(1)
 
 
-def _from_file(file: Path, name: str, kwargs: dict[str, FieldValue]) -> FieldValue:
+def _from_file(file: Path, name: str, kwargs: dict[str, Any]) -> Any:
     sys.path.insert(0, str(file.parent))  # As when Python runs it, it may import its neighbours.
     defined = runpy.run_path(str(file))
     if name not in defined:

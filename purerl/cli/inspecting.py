@@ -3,91 +3,80 @@
 import dataclasses
 import functools
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import jax
-import tyro
 
 from purerl import evaluation
 from purerl.algorithms import CONFIGS
-from purerl.aliases import Tree
 from purerl.analysis import recording, rendering
 from purerl.analysis.sorting import is_of_env
 from purerl.cli import lists
-from purerl.cli.parsing import Pairs, file_to_write, parse
+from purerl.cli.parsing import POSITIONAL, Folder, Pairs, file_to_write, parse
 from purerl.configs import presets
+from purerl.core.config import Config
 from purerl.envs.registry import names as env_names
 from purerl.envs.spec import Spec
 from purerl.envs.teams import means_by_group, teams
 from purerl.experiment import folder
 from purerl.experiment.reports import folder_name
 from purerl.experiment.sweeps import applied, label
-from purerl.fields import FieldValue, field
-from purerl.learning.config import Config
+from purerl.fields import field
 from purerl.policies.base import Policy
 from purerl.policies.loading import load_policy
 from purerl.storage import files
+from purerl.types import PyTree
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _Playing:
-    folder: tyro.conf.Positional[Path]
-    """A run folder, or a saved policy."""
-    env: str | None = None
-    """The environment; by default the run's own."""
-    env_kwargs: Pairs = dataclasses.field(default_factory=list)
-    """NAME=VALUE settings of the environment."""
+class _PolicyOptions:
+    folder: Folder = field(dataclasses.MISSING, "A run folder, or a saved policy.")
+    env: str | None = field(None, "The environment; by default the run's own.")
+    env_kwargs: Pairs = field([], "NAME=VALUE settings of the environment.")
     seed: int = field(0, "Seed of the episodes.", at_least=-(2**63), at_most=2**63 - 1)
-    best: bool = False
-    """Of a run, take the policies that --keep-best kept."""
-    frozen: Pairs = dataclasses.field(default_factory=list)
-    """TEAM=FOLDER words: that team or agent acts by another saved policy."""
+    best: bool = field(False, "Of a run, take the policies that --keep-best kept.")
+    frozen: Pairs = field([], "TEAM=FOLDER words: that team or agent acts by another saved policy.")
 
 
-class _Player(NamedTuple):
-    policy: Tree
+class _Loaded(NamedTuple):
+    policy: PyTree
     spec: Spec
     env: str
-    env_kwargs: dict[str, FieldValue]
+    env_kwargs: dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Eval(_Playing):
+class Eval(_PolicyOptions):
     """Score a saved policy, or every policy of a run."""
 
     episodes: int = field(100, "Episodes for each policy.", at_least=1)
-    greedy: bool = True
-    """Take the best action rather than a sampled one."""
+    greedy: bool = field(True, "Take the best action rather than a sampled one.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Render(_Playing):
+class Render(_PolicyOptions):
     """Write a GIF of a saved policy, or of a run's first."""
 
-    out: Path = Path("policy.gif")
-    """The file to write."""
+    out: Path = field(Path("policy.gif"), "The file to write.")
     max_steps: int = field(200, "The most steps to show.", at_least=1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Record(_Playing):
+class Record(_PolicyOptions):
     """Write whole episodes of a saved policy, or of a run's first."""
 
-    out: Path = Path("episodes.npz")
-    """The file to write."""
+    out: Path = field(Path("episodes.npz"), "The file to write.")
     episodes: int = field(10, "Episodes to play.", at_least=1)
-    greedy: bool = True
-    """Take the best action rather than a sampled one."""
+    greedy: bool = field(True, "Take the best action rather than a sampled one.")
 
 
 @dataclasses.dataclass(frozen=True)
 class List:
     """List the algorithms, environments and presets."""
 
-    kind: tyro.conf.Positional[Literal["all", "algorithms", "envs", "environments", "presets"]] = (
-        "all"
+    kind: Annotated[Literal["all", "algorithms", "envs", "environments", "presets"], POSITIONAL] = (
+        field("all", "What to list: algorithms, envs or presets.")
     )
-    """What to list."""
 
 
 def evaluate(arguments: list[str]) -> None:
@@ -158,7 +147,7 @@ def list_names(arguments: list[str]) -> None:
             print(*lines(), sep="\n")
 
 
-def _open(options: _Playing) -> dict[str, _Player]:
+def _open(options: _PolicyOptions) -> dict[str, _Loaded]:
     """Each policy by name, with the environment to play in."""
     path = files.as_path(options.folder)
     if (path / folder.MANIFEST).exists():
@@ -185,8 +174,8 @@ def _open(options: _Playing) -> dict[str, _Player]:
 
 
 def _player(
-    options: _Playing, policy: Policy, config: Config | None, others: dict[str, Policy]
-) -> _Player:
+    options: _PolicyOptions, policy: Policy, config: Config | None, others: dict[str, Policy]
+) -> _Loaded:
     env = options.env or (config.env if config else None)
     if not env:
         raise ValueError(
@@ -194,9 +183,9 @@ def _player(
             "An environment of your own can be played only from Python"
         )
     own_kwargs = config.env_kwargs if config and config.env == env else {}
-    lineup = dict.fromkeys(teams(policy.spec.agent_names), policy) | others
+    by_team = dict.fromkeys(teams(policy.spec.agent_names), policy) | others
     env_kwargs = own_kwargs | lists.env_kwargs(options.env_kwargs)
-    return _Player(lineup if others else policy, policy.spec, env, env_kwargs)
+    return _Loaded(by_team if others else policy, policy.spec, env, env_kwargs)
 
 
 def _recorded_configs(path: Path) -> dict[str, Config]:

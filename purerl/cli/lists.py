@@ -4,15 +4,14 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from purerl import fields
 from purerl.cli.parsing import path
 from purerl.configs.reading import SPLIT_NUMBER, parse_yaml
-from purerl.fields import FieldValue
 
 _LIST = r"\[[^\[\]]*\]"
 _THOUSANDS = re.compile(r"(?<!\S)[1-9],\d{3}(?!\S)")
-_TWO_VALUES = re.compile(r"[1-9],[1-9]\d\d")
 
 
 def items(flag: str, words: Iterable[str]) -> list[str]:
@@ -33,7 +32,7 @@ def seeds(words: Sequence[str]) -> str | list[str]:
     return listed[0] if is_count else listed
 
 
-def sweep(uses: Iterable[Iterable[str]]) -> dict[str, list[FieldValue]]:
+def sweep(uses: Iterable[Iterable[str]]) -> dict[str, list[Any]]:
     pairs = _pairs("--sweep", "learning_rate=3e-4,1e-3 gamma=0.9,0.99", uses)
     return {name: _swept_values(name, text) for name, text in pairs.items()}
 
@@ -53,14 +52,12 @@ def limits(uses: Iterable[Iterable[str]]) -> str | dict[str, list[str]] | None:
     return {task: text.strip("[]() ").split(",") for task, _, text in words} or None
 
 
-def _swept_values(name: str, text: str) -> list[FieldValue]:
+def _swept_values(name: str, text: str) -> list[Any]:
     """A value may itself be a list, as in `[64,64],[128]`, or a schedule."""
     flag, text = f"--sweep {name}", text.strip()
     if text.startswith("[") and not re.fullmatch(rf"({_LIST}[\s,]*){{2,}}", text):
         text = text.removeprefix("[").removesuffix("]")
-    if _TWO_VALUES.fullmatch(text):  # Nobody sweeps over one.
-        text = text.replace(",", ", ")
-    values: list[FieldValue] = []
+    values: list[Any] = []
     for index, piece in enumerate(re.split(rf"([a-z.]+\([^()]*\)|{_LIST})", text)):
         if index % 2 == 0:
             values += items(flag, [piece])
@@ -73,7 +70,7 @@ def _swept_values(name: str, text: str) -> list[FieldValue]:
     ]
 
 
-def env_kwargs(uses: Iterable[Iterable[str]]) -> dict[str, FieldValue]:
+def env_kwargs(uses: Iterable[Iterable[str]]) -> dict[str, Any]:
     values = {}
     for name, text in _pairs("--env-kwargs", "num_agents=4 num_landmarks=4", uses).items():
         try:

@@ -1,122 +1,115 @@
-"""Flags from dataclasses, through tyro, with mistakes reported in one line."""
+"""Flags from the fields of a dataclass. Their words are read as a config file's values are."""
 
-import contextlib
+import argparse
 import dataclasses
-import io
 import re
 import warnings
-from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, TypeVar, get_args
-
-import tyro
-from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
+from typing import Annotated, Any, Literal, NoReturn, TypeVar, get_args, get_origin
 
 from purerl import fields
-from purerl.fields import FieldValue
+from purerl.fields import TypeHint
 from purerl.other_names import unknown_setting
 
 Options = TypeVar("Options")
 
-# NAME=VALUE words. Such a flag may be given several times, and each time adds a tuple.
-Pairs = Annotated[
-    list[tuple[str, ...]], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="[NAME=VALUE ...]")
-]
-
-_REPEATABLE = ("--env-kwargs", "--sweep", "--frozen", "--normalize")
-_DECORATION = re.compile(r"\x1b\[[0-9;]*m|[\u2500-\u257f]")
-_AS_TEXT = {int: "INT", float: "FLOAT", Path: "PATH"}
-_REGISTRY = ConstructorRegistry()
+POSITIONAL = "positional"
+Folder = Annotated[Path, POSITIONAL]
+# NAME=VALUE words. Such a flag may be given several times, and each time adds a list.
+Pairs = list[list[str]]
 
 
-@_REGISTRY.primitive_rule
-def _leave_as_text(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec | None:
-    """`_read` converts these, so that a flag takes what a config file does, such as 1e2."""
-    if info.type not in _AS_TEXT:
-        return None
-    return PrimitiveConstructorSpec(
-        nargs=1,
-        metavar=_AS_TEXT[info.type],
-        instance_from_str=lambda words: words[0],
-        is_instance=lambda value: value is not None,
-        str_from_instance=lambda value: [str(value)],
-    )
+class Parser(argparse.ArgumentParser):
+    """A mistake is a `ValueError`, and only the flags that were typed are in the result."""
+
+    def __init__(self, command: str, schema: type, description: str | None = None) -> None:
+        super().__init__(
+            f"purerl {command}",
+            usage="%(prog)s [ARGUMENTS]",
+            description=description or schema.__doc__,
+            argument_default=argparse.SUPPRESS,
+            allow_abbrev=False,
+        )
+        # Before Python 3.14, argparse takes -1e-3 for a flag.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+        self.schema, self.flags = schema, list[str]()
+        for declared in dataclasses.fields(schema):
+            self._add_field(declared, fields.field_types(schema)[declared.name][0])
+
+    def add_flag(self, name: str, **options: Any) -> None:
+        options.setdefault("action", _Last)
+        self.flags += self.add_argument(flag(name), **options).option_strings
+
+    def read(self, arguments: list[str]) -> tuple[Any, dict[str, Any]]:
+        """An instance of the schema, and the words of any other flags."""
+        words = [re.sub(r"^--[^=]+", lambda name: flag(name[0]), word) for word in arguments]
+        parsed, extra = self.parse_known_intermixed_args(words)
+        if extra:
+            self._refuse(extra[0], before=words[words.index(extra[0]) - 1])
+        given = vars(parsed)
+        names = [name for name in fields.field_types(self.schema) if name in given]
+        return self.schema(
+            **{name: _read(self.schema, name, given.pop(name)) for name in names}
+        ), given
+
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message}. See `{self.prog} --help`")
+
+    def _add_field(self, declared: dataclasses.Field, kind: TypeHint) -> None:
+        options: dict[str, Any] = {"help": described(declared)}
+        if get_origin(kind) in (tuple, list):
+            options["nargs"] = "*"
+        if POSITIONAL in get_args(declared.type):
+            if declared.default is not dataclasses.MISSING:
+                options = {"nargs": "?", "default": declared.default} | options
+            self.add_argument(declared.name, **options)
+        elif kind is bool:
+            self.add_flag(declared.name, action=argparse.BooleanOptionalAction, **options)
+        elif kind == Pairs:
+            self.add_flag(declared.name, action="append", metavar="NAME=VALUE", **options)
+        else:
+            self.add_flag(declared.name, **options)
+
+    def _refuse(self, word: str, before: str) -> NoReturn:
+        if word.startswith("--"):
+            raise ValueError(unknown_setting("argument", word.partition("=")[0], self.flags))
+        if (opposite := f"--no-{before[2:]}") in self.flags:
+            raise ValueError(f"{before} takes no value; pass {before} or {opposite}")
+        self.error(
+            f"nothing takes the argument {fields.shown(word)}; drop it, or quote a value that "
+            "has spaces"
+        )
+
+
+class _Last(argparse.Action):
+    """Scripts override their own flags by repeating them, so that is no error."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        values = values if self.const is None else self.const
+        if getattr(namespace, self.dest, values) != values:
+            warnings.warn(
+                f"{flag(self.dest)} is given twice, and only the last counts", stacklevel=1
+            )
+        setattr(namespace, self.dest, values)
 
 
 def parse(schema: type[Options], arguments: list[str], command: str) -> Options:
-    """An instance of the dataclass `schema`. A number keeps to the range of its `fields.field`."""
-    types = fields.field_types(schema)
-    switches = [flag(name) for name, (kind, _) in types.items() if kind is bool]
-    if not {"-h", "--help"} & set(arguments):
-        _check_flags(arguments, _flags(schema), switches)
-    try:
-        with contextlib.redirect_stderr(io.StringIO()) as complaint:
-            options, extra = tyro.cli(
-                schema,
-                args=arguments,
-                prog=f"purerl {command}",
-                return_unknown_args=True,
-                registry=_REGISTRY,
-            )
-    except SystemExit as stop:
-        if not stop.code:
-            raise
-        raise ValueError(_DECORATION.sub(" ", complaint.getvalue())) from None
-    if extra:
-        raise ValueError(
-            f"nothing takes the argument {fields.shown(extra[0])}; drop it, or quote a value that "
-            f"has spaces. See `purerl {command} --help`"
+    return Parser(command, schema).read(arguments)[0]
+
+
+def described(declared: dataclasses.Field) -> str:
+    """A field's help, with its default if that says anything."""
+    default, text = declared.default, declared.metadata["help"]
+    if default not in (dataclasses.MISSING, None, ()):
+        text += (
+            f" (default: {' '.join(map(str, default)) if isinstance(default, tuple) else default})"
         )
-    return schema(**{name: _read(schema, name, getattr(options, name)) for name in types})
+    return text.replace("%", "%%")
 
 
-def flag(name: str) -> str:
-    """How a field is spelled on the command line."""
-    return "--" + name.removeprefix("--").replace("_", "-")
-
-
-def _flags(schema: type) -> list[str]:
-    return [
-        flag(declared.name)
-        for declared in dataclasses.fields(schema)
-        if tyro.conf.Positional not in get_args(declared.type)
-    ]
-
-
-def _check_flags(arguments: list[str], known: Collection[str], switches: Collection[str]) -> None:
-    """Speak of what tyro would drop or misread: it keeps only the last use of a flag."""
-    opposites = {"--no-" + switch.removeprefix("--"): switch for switch in switches}
-    seen: dict[str, list[str]] = {}
-    for name, *values in _uses(arguments):
-        if name not in known and name not in opposites:
-            raise ValueError(unknown_setting("argument", name, [*known, *opposites]))
-        setting = opposites.get(name, name)
-        if setting in switches:
-            if values and values[0].lower() in ("true", "false"):
-                raise ValueError(f"{name} takes no value; pass {setting} or --no-{setting[2:]}")
-            values = [name]
-        if setting not in _REPEATABLE and seen.setdefault(setting, values) != values:
-            # Scripts override their own flags in this way, so it is no error.
-            warnings.warn(f"{setting} is given twice, and only the last counts", stacklevel=1)
-
-
-def _uses(arguments: list[str]) -> list[list[str]]:
-    """Each flag, with the words that follow it."""
-    uses: list[list[str]] = []
-    for word in arguments:
-        if word == "--":
-            break
-        if word.startswith("--"):
-            name, *value = word.split("=", 1)
-            uses.append([flag(name), *value])
-        elif uses:
-            uses[-1].append(word)
-    return uses
-
-
-def _read(schema: type, name: str, value: FieldValue) -> FieldValue:
+def _read(schema: type, name: str, value: Any) -> Any:
     kind, _ = fields.field_types(schema)[name]
-    if value is None:
+    if value == "None" and fields.field_types(schema)[name][1]:
         return None
     if kind in (int, float):
         limits = next(each.metadata for each in dataclasses.fields(schema) if each.name == name)
@@ -126,7 +119,12 @@ def _read(schema: type, name: str, value: FieldValue) -> FieldValue:
         return path(name, value)
     if kind == tuple[Path, ...]:
         return tuple(path(name, each) for each in value)
-    return value
+    return fields.checked(schema, name, value) if get_origin(kind) is Literal else value
+
+
+def flag(name: str) -> str:
+    """How a field is spelled on the command line."""
+    return "--" + name.removeprefix("--").replace("_", "-")
 
 
 def path(name: str, text: str | Path) -> Path:

@@ -2,15 +2,14 @@
 
 import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-import tyro
+from typing import TYPE_CHECKING, Annotated
 
 from purerl.analysis import comparing, plots
 from purerl.cli import lists
-from purerl.cli.parsing import Pairs, file_to_write, parse
+from purerl.cli.parsing import POSITIONAL, Folder, Pairs, file_to_write, parse
 from purerl.experiment.folder import load_run
 from purerl.experiment.run import Run
+from purerl.fields import field
 from purerl.storage import files
 
 if TYPE_CHECKING:
@@ -23,48 +22,48 @@ _TABLE_WRITERS = {"csv": "to_csv", "md": "to_markdown", "tex": "to_latex"}
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _OfRuns:
-    folders: tyro.conf.Positional[tuple[Path, ...]]
-    """Run folders."""
-    metric: str | None = None
-    """By default eval_return if the runs have it, otherwise episode_return."""
-    smoothing: float = 0.0
-    """Weight of a moving average, such as 0.9."""
+    folders: Annotated[tuple[Path, ...], POSITIONAL] = field((), "Run folders.")
+    metric: str | None = field(
+        None, "By default eval_return if the runs have it, otherwise episode_return."
+    )
+    smoothing: float = field(0.0, "Weight of a moving average, such as 0.9.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Plot(_OfRuns):
     """Draw the learning curves of one or more runs."""
 
-    out: Path = Path("curves.png")
-    """The picture to write, such as a .pdf or .svg; without a suffix, a PNG."""
+    out: Path = field(
+        Path("curves.png"), "The picture to write, such as a .pdf or .svg; without a suffix, a PNG."
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Compare(_OfRuns):
     """Compare algorithms across tasks."""
 
-    folders: tyro.conf.Positional[tuple[Path, ...]]
-    """Run folders. NAME=FOLDER counts that run under NAME, in place of its algorithm's."""
-    normalize: Pairs = dataclasses.field(default_factory=list)
-    """TASK=LOW,HIGH words, for the scores that count as 0 and 1; or the word range."""
-    out: Path | None = None
-    """Also write the summary to this .csv, .md or .tex file."""
-    curves: Path | None = None
-    """Draw a panel of learning curves for each task in this picture."""
-    profile: Path | None = None
-    """Draw the performance profiles in this picture."""
+    folders: Annotated[tuple[Path, ...], POSITIONAL] = field(
+        (), "Run folders. NAME=FOLDER counts that run under NAME, in place of its algorithm's."
+    )
+    normalize: Pairs = field(
+        [], "TASK=LOW,HIGH words, for the scores that count as 0 and 1; or the word range."
+    )
+    out: Path | None = field(None, "Also write the summary to this .csv, .md or .tex file.")
+    curves: Path | None = field(
+        None, "Draw a panel of learning curves for each task in this picture."
+    )
+    profile: Path | None = field(None, "Draw the performance profiles in this picture.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Summary:
     """Show a run's final scores, with a row for each sweep point."""
 
-    folder: tyro.conf.Positional[Path]
-    """A run folder."""
-    metric: str | None = None
-    """By default eval_return if the run has it, otherwise episode_return."""
-    out: Path | None = None
-    """Also write the table to this .csv, .md or .tex file."""
+    folder: Folder = field(dataclasses.MISSING, "A run folder.")
+    metric: str | None = field(
+        None, "By default eval_return if the run has it, otherwise episode_return."
+    )
+    out: Path | None = field(None, "Also write the table to this .csv, .md or .tex file.")
 
 
 def plot(arguments: list[str]) -> None:

@@ -9,27 +9,26 @@ import time
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
 import numpy as np
-import tyro
 
-from purerl.algorithms import CONFIGS, config_class
-from purerl.aliases import Foreign
+from purerl.algorithms import CONFIGS
 from purerl.cli import lists
-from purerl.cli.config_flags import ConfigFlags
-from purerl.cli.parsing import Pairs, flag, parse
+from purerl.cli.config_flags import read_with_config_flags
+from purerl.cli.parsing import Folder, Pairs, Parser, flag, parse
 from purerl.configs import presets
 from purerl.configs.files import load_config
+from purerl.configs.names import config_class
 from purerl.configs.purejaxrl import from_purejaxrl
 from purerl.configs.purejaxrl_scripts import SCRIPTS, script_name
 from purerl.configs.reading import read_mapping
 from purerl.configs.xuance import from_xuance
+from purerl.core.config import Config
 from purerl.experiment import devices, folder, given, loggers
 from purerl.experiment.fit import fit
 from purerl.experiment.run import Run
-from purerl.fields import FieldValue, field
-from purerl.learning.config import Config
+from purerl.fields import field
 from purerl.policies.loading import load_policy
 from purerl.storage import files
 
@@ -41,52 +40,53 @@ class Machine:
     """Options that may differ between a run and its resumption."""
 
     checkpoint_seconds: float = field(60.0, "Time between checkpoints.", at_least=0)
-    progress: bool = True
-    """Show a progress bar."""
-    tensorboard: Path | None = None
-    """Also log to this TensorBoard folder."""
-    wandb: str | None = None
-    """Also log to this Weights & Biases project."""
+    progress: bool = field(True, "Show a progress bar.")
+    tensorboard: Path | None = field(None, "Also log to this TensorBoard folder.")
+    wandb: str | None = field(None, "Also log to this Weights & Biases project.")
     cpu_devices: int | None = field(
         None, "CPU devices in this process; by default one a core.", at_least=1, at_most=1024
     )
-    coordinator: str | None = None
-    """HOST:PORT of process 0, to train with several processes."""
+    coordinator: str | None = field(
+        None, "HOST:PORT of process 0, to train with several processes."
+    )
     num_processes: int | None = field(None, "How many processes there are.", at_least=1)
     process_id: int | None = field(None, "Which of them this is, from 0.", at_least=0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Experiment(Machine):
-    config: Path | None = None
-    """Start from this YAML or JSON file."""
-    xuance: Path | None = None
-    """Start from this XuanCe file."""
-    purejaxrl: Path | None = None
-    """Start from this YAML or JSON file of JaxMARL's or PureJaxRL's keys."""
-    script: str | None = None
-    """The script that reads that file, such as ppo_rnn; by default the one it is named after."""
-    preset: bool = True
-    """Start from the preset for the algorithm and --env, if there is one."""
-    variant: str | None = None
-    """Which variant of that preset, such as continuous."""
-    seeds: Annotated[tuple[str, ...] | None, tyro.conf.arg(metavar="INT [INT ...]")] = None
-    """How many seeds, by default one; or a list of them, such as 3 4 5."""
+    config: Path | None = field(None, "Start from this YAML or JSON file.")
+    xuance: Path | None = field(None, "Start from this XuanCe file.")
+    purejaxrl: Path | None = field(
+        None, "Start from this YAML or JSON file of JaxMARL's or PureJaxRL's keys."
+    )
+    script: str | None = field(
+        None,
+        "The script that reads that file, such as ppo_rnn; by default the one it is named after.",
+    )
+    preset: bool = field(
+        True, "Start from the preset for the algorithm and --env, if there is one."
+    )
+    variant: str | None = field(None, "Which variant of that preset, such as continuous.")
+    seeds: tuple[str, ...] | None = field(
+        None, "How many seeds, by default one; or a list of them, such as 3 4 5."
+    )
     seed: int | None = field(None, "Train this one seed.", at_least=0, at_most=2**32 - 1)
-    sweep: Pairs = dataclasses.field(default_factory=list)
-    """A grid, such as gamma=0.9,0.99 hidden_sizes=[64,64],[128] env_kwargs.gravity=5,10."""
-    points: Path | None = None
-    """In place of a grid, a YAML or JSON file whose key `points` lists dicts of values."""
-    init: Path | None = None
-    """Start from this saved policy."""
-    frozen: Pairs = dataclasses.field(default_factory=list)
-    """TEAM=FOLDER words: that team or agent acts by the saved policy, and does not learn."""
-    keep_best: str | None = None
-    """Also keep each run's best policy by this metric, such as eval_return."""
-    extend: bool = False
-    """Let the run in --out gain timesteps, seeds or sweep points."""
-    out: Path | None = None
-    """The run folder. If it holds this run, training carries on."""
+    sweep: Pairs = field(
+        [], "A grid, such as gamma=0.9,0.99 hidden_sizes=[64,64],[128] env_kwargs.gravity=5,10."
+    )
+    points: Path | None = field(
+        None, "In place of a grid, a YAML or JSON file whose key `points` lists dicts of values."
+    )
+    init: Path | None = field(None, "Start from this saved policy.")
+    frozen: Pairs = field(
+        [], "TEAM=FOLDER words: that team or agent acts by the saved policy, and does not learn."
+    )
+    keep_best: str | None = field(
+        None, "Also keep each run's best policy by this metric, such as eval_return."
+    )
+    extend: bool = field(False, "Let the run in --out gain timesteps, seeds or sweep points.")
+    out: Path | None = field(None, "The run folder. If it holds this run, training carries on.")
     data_parallel: int = field(1, "Devices that share each run.", at_least=1)
 
 
@@ -137,29 +137,24 @@ def resume(arguments: list[str]) -> None:
 class Resume(Machine):
     """Carry on a run from its last checkpoint."""
 
-    folder: tyro.conf.Positional[Path]
-    """The run folder."""
+    folder: Folder = field(dataclasses.MISSING, "The run folder.")
     total_timesteps: int | None = field(None, "Extend it to this larger budget.", at_least=1)
     num_logs: int | None = field(None, "The logs that the larger budget has in all.", at_least=1)
-    seeds: Annotated[tuple[str, ...] | None, tyro.conf.arg(metavar="INT [INT ...]")] = None
-    """Extend it to this many seeds, or to this list, which holds the old ones too."""
+    seeds: tuple[str, ...] | None = field(
+        None, "Extend it to this many seeds, or to this list, which holds the old ones too."
+    )
 
 
 def _parse_training(
     chosen: type[Config] | None, arguments: list[str]
-) -> tuple[Experiment, dict[str, FieldValue]]:
-    """The command's own options, and the config fields that flags set."""
-    flags = ConfigFlags([chosen] if chosen else CONFIGS.values())
-    schema = dataclasses.make_dataclass(
-        "Train", flags.declarations(), bases=(Experiment,), frozen=True, kw_only=True
-    )
+) -> tuple[Experiment, dict[str, Any]]:
     about = chosen.__doc__ if chosen else f"ALGORITHM comes first: one of {', '.join(CONFIGS)}."
-    schema.__doc__ = (
-        f"{about} Flags override the preset or file, which overrides the defaults shown."
+    parser = Parser(
+        f"train {chosen.algorithm if chosen else 'ALGORITHM'}",
+        Experiment,
+        f"{about} Flags override the preset or file, which overrides the defaults shown.",
     )
-    command = f"train {chosen.algorithm if chosen else 'ALGORITHM'}"
-    options: Experiment = parse(schema, flags.without_negations(arguments), command)
-    return options, flags.given(options)
+    return read_with_config_flags(parser, [chosen] if chosen else CONFIGS.values(), arguments)
 
 
 def _seeds(options: Experiment) -> int | str | list[str] | list[int]:
@@ -170,7 +165,7 @@ def _seeds(options: Experiment) -> int | str | list[str] | list[int]:
     return [options.seed]
 
 
-def _sweep(options: Experiment) -> FieldValue:
+def _sweep(options: Experiment) -> Any:
     if options.points is None:
         return lists.sweep(options.sweep)
     if options.sweep:
@@ -183,7 +178,7 @@ def _sweep(options: Experiment) -> FieldValue:
     return content["points"]
 
 
-def _saved(init: Path | None, frozen: dict[str, Path]) -> dict[str, FieldValue]:
+def _saved(init: Path | None, frozen: dict[str, Path]) -> dict[str, Any]:
     policies = {name: load_policy(path) for name, path in frozen.items()}
     return {"init": None if init is None else load_policy(init), "frozen": policies}
 
@@ -191,7 +186,7 @@ def _saved(init: Path | None, frozen: dict[str, Path]) -> dict[str, FieldValue]:
 def _config(
     chosen: type[Config] | None,
     options: Experiment,
-    overrides: dict[str, FieldValue],
+    overrides: dict[str, Any],
     sweeps_env: bool,
 ) -> Config:
     _check_one_start(options)
@@ -251,9 +246,9 @@ def _fit(
     machine: Machine,
     config: Config,
     out: Path | None,
-    load_policies: Callable[[], dict[str, FieldValue]],
+    load_policies: Callable[[], dict[str, Any]],
     extend: bool,
-    **plan: FieldValue,
+    **plan: Any,
 ) -> None:
     """Loading a policy starts JAX, so it waits until the devices are chosen."""
     _start_devices(machine)
@@ -288,7 +283,7 @@ def _fit(
         _report(run, time.monotonic() - started, marks)
 
 
-def _refuse_overridden_flags(sweep: Foreign, overrides: Mapping[str, FieldValue]) -> None:
+def _refuse_overridden_flags(sweep: Any, overrides: Mapping[str, Any]) -> None:
     """A flag would do nothing if every point of the sweep set the same field."""
     points, source = ([sweep], "--sweep") if isinstance(sweep, dict) else (sweep, "--points")
     settings = [f"env_kwargs.{name}" for name in overrides.get("env_kwargs", ())]

@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from purerl import fields
-from purerl.algorithms import as_config
-from purerl.fields import FieldValue
-from purerl.learning.config import Config
+from purerl.configs.names import as_config
+from purerl.core.config import Config
 
-Values = dict[str, FieldValue]
+Values = dict[str, Any]
 
 _REQUIRED = object()
 
@@ -16,7 +16,7 @@ _REQUIRED = object()
 class Dialect:
     """Their keys, with a record of which were read and of what the user must be told."""
 
-    def __init__(self, tool: str, values: Mapping[str, FieldValue]) -> None:
+    def __init__(self, tool: str, values: Mapping[str, Any]) -> None:
         self._tool = tool
         self._values = dict(values)
         self._asked: set[str] = set()
@@ -26,7 +26,7 @@ class Dialect:
     def __contains__(self, key: str) -> bool:
         return key in self._values
 
-    def get(self, key: str, default: object = _REQUIRED) -> FieldValue:
+    def get(self, key: str, default: object = _REQUIRED) -> Any:
         self._asked.add(key)
         if key in self._values:
             return self._values[key]

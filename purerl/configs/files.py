@@ -6,10 +6,9 @@ from collections.abc import Collection
 from typing import Any, TypeAlias
 
 from purerl import fields
-from purerl.algorithms import as_config
+from purerl.configs.names import as_config
 from purerl.configs.reading import read_mapping
-from purerl.fields import FieldValue
-from purerl.learning.config import Config
+from purerl.core.config import Config
 from purerl.schedules import Schedule
 from purerl.storage import files
 
@@ -68,13 +67,13 @@ def _refuse_misplaced(keys: Collection[str]) -> None:
                 raise ValueError(fields.unknown("key", key, ["algorithm"]))
 
 
-def to_mapping(config: Config) -> dict[str, FieldValue]:
+def to_mapping(config: Config) -> dict[str, Any]:
     """Every field, as plain data."""
     values = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
     return as_plain_data({"algorithm": config.algorithm, **values})
 
 
-def as_plain_data(values: object) -> FieldValue:
+def as_plain_data(values: object) -> Any:
     return json.loads(json.dumps(values, default=_plain))
 
 

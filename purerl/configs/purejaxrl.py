@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from purerl import fields
 from purerl.algorithms.dqn import DQNConfig
@@ -11,7 +12,6 @@ from purerl.configs.dialect import Dialect, Values
 from purerl.configs.files import SomeConfig
 from purerl.configs.purejaxrl_scripts import SCRIPTS, script_name
 from purerl.envs.suites._jaxmarl_names import FAMILIES
-from purerl.fields import FieldValue
 from purerl.schedules import linear
 
 _INERT = (
@@ -31,7 +31,7 @@ _OF_OTHER_Q_LEARNERS = ("AGENT_TRANSF_NUM_LAYERS", "SAMPLE_SIZE")  # TransfQMix 
 _GYMNAX_IMAGES = ("-MinAtar", "Pong-misc")
 
 
-def from_purejaxrl(mapping: Mapping[str, FieldValue], *, script: str | None = None) -> SomeConfig:
+def from_purejaxrl(mapping: Mapping[str, Any], *, script: str | None = None) -> SomeConfig:
     """Convert such a dict. One warning tells what was assumed, and what will differ.
 
     Args:

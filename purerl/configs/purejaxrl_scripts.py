@@ -72,7 +72,7 @@ def _convolutions(source: Dialect) -> Values:
     return {
         "conv_channels": (32,),
         "torso_sizes": (64,),
-        # The script builds a hidden layer for the actor, and then goes round it.
+        # The script builds a hidden layer for the actor, and then goes around it.
         "hidden_sizes": (),
         "critic_hidden_sizes": (64,),
         "activation": _activation(source),

@@ -5,11 +5,11 @@ import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from purerl import fields
-from purerl.fields import FieldValue
 
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 16
@@ -32,7 +32,7 @@ _HOW_TO_WRITE = (
 _NOT_UTF8 = "this is not UTF-8 text; save it as UTF-8"
 
 
-def read_mapping(path: Path) -> dict[str, FieldValue]:
+def read_mapping(path: Path) -> dict[str, Any]:
     """The keys and values of a YAML file, or of a JSON file if that is its suffix."""
     with path.open("rb") as file:
         content = file.read(MAX_BYTES + 1)
@@ -44,13 +44,13 @@ def read_mapping(path: Path) -> dict[str, FieldValue]:
         raise ValueError(f"{path}: {error}") from None
 
 
-def parse_yaml(content: bytes | str) -> FieldValue:
+def parse_yaml(content: bytes | str) -> Any:
     """One YAML value, such as `3`, `[1, 2]` or `cramped_room`."""
     root = _compose(content)
     return None if root is None else _plain_data(root)
 
 
-def _json_mapping(content: bytes) -> dict[str, FieldValue]:
+def _json_mapping(content: bytes) -> dict[str, Any]:
     try:
         data = json.loads(content, object_pairs_hook=_unique)
     except json.JSONDecodeError as error:
@@ -67,7 +67,7 @@ def _json_mapping(content: bytes) -> dict[str, FieldValue]:
     return data
 
 
-def _yaml_mapping(content: bytes) -> dict[str, FieldValue]:
+def _yaml_mapping(content: bytes) -> dict[str, Any]:
     root = _compose(content)
     if not isinstance(root, yaml.MappingNode):
         raise ValueError(f"this holds no settings; {_HOW_TO_WRITE}")
@@ -111,10 +111,10 @@ def _syntax_problem(error: yaml.MarkedYAMLError) -> str:
     return f"not valid YAML at line {place} ({error.problem}); {_HOW_TO_WRITE}"
 
 
-def _plain_data(root: yaml.Node) -> FieldValue:
+def _plain_data(root: yaml.Node) -> Any:
     counter = itertools.count(1)
 
-    def convert(node: yaml.Node, depth: int) -> FieldValue:
+    def convert(node: yaml.Node, depth: int) -> Any:
         if next(counter) > MAX_VALUES:
             raise ValueError(
                 f"a config may hold {MAX_VALUES} values at most, with aliases expanded"
@@ -145,7 +145,7 @@ def _refuse_split_numbers(items: list[yaml.Node]) -> None:
                 )
 
 
-def _scalar(text: str) -> FieldValue:
+def _scalar(text: str) -> Any:
     if _WHOLE.fullmatch(text):
         return int(text)
     if _INFINITE.fullmatch(text):
@@ -153,7 +153,7 @@ def _scalar(text: str) -> FieldValue:
     return float(text) if _REAL.fullmatch(text) else _WORDS.get(text.lower(), text)
 
 
-def _unique(pairs: Iterable[tuple[str, FieldValue]]) -> dict[str, FieldValue]:
+def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     mapping = {}
     for key, value in pairs:
         if key in mapping:

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.aliases import Features, Shape, Tree
 from purerl.envs.spec import Actions, Bounds, Field, Spec
 from purerl.maths.axes import along_last
+from purerl.types import Features, PyTree, Shape
 
 MASK_KEY = "action_mask"
 
@@ -34,7 +34,7 @@ def into_space(
     return flat.reshape(*batch, *actions.shape)
 
 
-def as_declared(spec: Spec, action: Tree) -> Tree:
+def as_declared(spec: Spec, action: PyTree) -> PyTree:
     """Split an array of actions by agent and by part. It may have batch axes."""
     if not isinstance(action, jax.Array):
         return action  # A user's own policy has already done so.
@@ -68,7 +68,7 @@ def observed_mask(
     return jnp.concatenate([mask.reshape(*batch, -1) != 0 for mask in masks.values()], -1)
 
 
-def _nested(actions: Actions, flat: Array) -> Tree:
+def _nested(actions: Actions, flat: Array) -> PyTree:
     if not actions.parts:
         return flat
     ends = list(itertools.accumulate(math.prod(part.shape) for part in actions.parts))
@@ -78,7 +78,7 @@ def _nested(actions: Actions, flat: Array) -> Tree:
     )
 
 
-def _grow(leaves: Sequence[tuple[tuple[str | int, ...], Array]]) -> Tree:
+def _grow(leaves: Sequence[tuple[tuple[str | int, ...], Array]]) -> PyTree:
     first_path, first = leaves[0]
     if not first_path:
         return first

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purerl.aliases import Features, Shape, Space, Tree
 from purerl.envs import spaces
 from purerl.envs.interface import WORLD_KEY
 from purerl.envs.spec import Agent, Bounds, Observation, Spec, describe
+from purerl.types import Features, PyTree, Shape, Space
 
 
-def stack_agents(by_name: Mapping[str, Tree], names: Sequence[str], axis: int = 0) -> Tree:
+def stack_agents(by_name: Mapping[str, PyTree], names: Sequence[str], axis: int = 0) -> PyTree:
     # Dicts come back from jit with sorted keys, so only `names` knows the order.
     trees = [jax.tree.map(jnp.asarray, by_name[name]) for name in names]
     return jax.tree.map(lambda *arrays: _stack_padded(arrays, axis), *trees)
@@ -49,7 +49,7 @@ def stack_masks(spec: Spec, masks: Mapping[str, Array | None], batch: Shape = ()
     return stack_agents(filled, spec.agent_names, len(batch))
 
 
-def world_state(obs: Mapping[str, Features], names: Sequence[str], batch: Shape = ()) -> Array:
+def global_state_of(obs: Mapping[str, Features], names: Sequence[str], batch: Shape = ()) -> Array:
     """The environment's global state, or else all observations joined, on an agent axis of 1."""
     own = obs.get(WORLD_KEY)
     if isinstance(own, jax.Array | np.ndarray):
@@ -58,11 +58,11 @@ def world_state(obs: Mapping[str, Features], names: Sequence[str], batch: Shape 
     return jnp.concatenate([jnp.reshape(leaf, (*batch, 1, -1)) for leaf in leaves], -1)
 
 
-def spread_world(spec: Spec, obs: Observation, axis: int) -> Observation:
+def tile_global_state(spec: Spec, obs: Observation, axis: int) -> Observation:
     """A global state for each agent, so that all of `obs` can be mapped over its agent `axis`."""
-    if obs.world is None:
+    if obs.global_state is None:
         return obs
-    return obs._replace(world=jnp.repeat(obs.world, len(spec.agents), axis))
+    return obs._replace(global_state=jnp.repeat(obs.global_state, len(spec.agents), axis))
 
 
 def read_team(
@@ -91,7 +91,7 @@ def read_team(
     )
 
 
-def _padded_fields(example: Mapping[str, Features], agents: list[Agent]) -> Tree:
+def _padded_fields(example: Mapping[str, Features], agents: list[Agent]) -> PyTree:
     if len({tuple((own.path, len(own.shape)) for own in agent.fields) for agent in agents}) > 1:
         raise ValueError(
             "env gives its agents observations that cannot be padded to one; "

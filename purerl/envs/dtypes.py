@@ -8,12 +8,12 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from purerl.aliases import Tree
 from purerl.envs.spec import path_name
-from purerl.kernels.keys import is_key
+from purerl.kernels.random import is_key
+from purerl.types import PyTree
 
 
-def settled(first: Tree, following: Callable[[Tree], Tree]) -> Tree:
+def settled(first: PyTree, following: Callable[[PyTree], PyTree]) -> PyTree:
     """The narrowest types that hold `first`, and all that `following` makes of them in turn."""
     types = widened(first, first)
     # By leaves, since a state may define an `==` that only takes arrays.
@@ -22,11 +22,11 @@ def settled(first: Tree, following: Callable[[Tree], Tree]) -> Tree:
     return types
 
 
-def widened(from_reset: Tree, from_step: Tree) -> Tree:
+def widened(from_reset: PyTree, from_step: PyTree) -> PyTree:
     if jax.tree.structure(from_reset) != jax.tree.structure(from_step):  # type: ignore[operator]
         _refuse_structures(from_reset, from_step)
 
-    def widen(path: Tree, before: Tree, after: Tree) -> jax.ShapeDtypeStruct:
+    def widen(path: PyTree, before: PyTree, after: PyTree) -> jax.ShapeDtypeStruct:
         if before.shape != after.shape:
             raise ValueError(
                 f"env's {path_name(path)} has shape {before.shape} after reset and {after.shape} "
@@ -38,14 +38,7 @@ def widened(from_reset: Tree, from_step: Tree) -> Tree:
     return jax.tree.map_with_path(widen, from_reset, from_step)
 
 
-def cast(tree: Tree, types: Tree) -> Tree:
-    """`tree` in those types, none of them weak."""
-    return jax.tree.map(
-        lambda leaf, like: leaf if is_key(like) else jnp.array(leaf, like.dtype), tree, types
-    )
-
-
-def _refuse_structures(from_reset: Tree, from_step: Tree) -> None:
+def _refuse_structures(from_reset: PyTree, from_step: PyTree) -> None:
     before, after = (
         {path_name(path) for path, _ in jax.tree.leaves_with_path(tree)}
         for tree in (from_reset, from_step)

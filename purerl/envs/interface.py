@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jax.typing import ArrayLike
 
-from purerl.aliases import EnvState, Features, Key, Space, Tree
+from purerl.types import EnvState, Features, Key, PyTree, Space
 
 WORLD_KEY = "world_state"
 PRIVILEGED_KEY = "privileged_state"
@@ -38,7 +38,7 @@ class Step(NamedTuple):
     reward: ArrayLike | Mapping[str, ArrayLike]
     terminated: ArrayLike
     truncated: ArrayLike = False
-    info: Mapping[str, Tree] | None = None
+    info: Mapping[str, PyTree] | None = None
     alive: Mapping[str, ArrayLike] | None = None
     won: ArrayLike | None = None
     final_obs: Features | None = None
@@ -85,7 +85,7 @@ class Env:
         """
         raise ValueError(f"env {type(self).__name__} has no reset; define reset(self, key)")
 
-    def step(self, key: Key, state: EnvState, action: Tree) -> Step:
+    def step(self, key: Key, state: EnvState, action: PyTree) -> Step:
         """Take one action, which with agents is a dict by name."""
         raise ValueError(
             f"env {type(self).__name__} has no step; define step(self, key, state, action)"

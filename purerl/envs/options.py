@@ -1,15 +1,28 @@
-"""Checking `env_kwargs` against the defaults that they replace."""
+"""Reading `env_kwargs` for libraries that would take any value, and fail later."""
 
+import dataclasses
 import inspect
+import math
 from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from purerl import fields
-from purerl.aliases import Foreign
+from purerl.types import EnvParams
 
-_MOST = 2**31 - 1
+# One less than int32 holds, since some limits are moved a step further off.
+_MOST = 2**31 - 2
+_LIMITS = (
+    "action_repeat",
+    "episode_length",
+    "max_steps",
+    "max_timesteps",
+    "n_frames",
+    "time_limit",
+)
+_SIZES = ("num_agents", "size", "rows", "columns")
 
 
 def arguments(function: Callable[..., object]) -> dict[str, inspect.Parameter]:
@@ -24,30 +37,51 @@ def check_known(env: str, kwargs: Mapping[str, object], known: Collection[str]) 
         raise ValueError(fields.unknown(f"env_kwargs key of {env}", unknown[0], known))
 
 
-def as_argument(parameter: inspect.Parameter, value: object) -> object:
-    """A constructor's argument. Its whole numbers are sizes and counts."""
-    if type(parameter.default) is int and "float" not in str(parameter.annotation):
-        return _count(parameter.name, value)
-    return as_parameter(parameter.name, value, parameter.default)
+def checked(env: str, kwargs: Mapping[str, object], defaults: Mapping[str, object]) -> Any:
+    check_known(env, kwargs, defaults)
+    return {key: like(key, value, defaults[key]) for key, value in kwargs.items()}
 
 
-def as_parameter(key: str, value: Foreign, default: object) -> object:
+def like(key: str, value: Any, default: object, *, whole: bool = True) -> object:
+    """`value` as the same kind as the default that it replaces.
+
+    Without `whole`, a default that is an int may be meant as a float, as in gymnax's parameters.
+    """
     name = f"env_kwargs.{key}"
-    if fields.is_traced(value):
+    is_infinite_default = isinstance(value, float) and math.isinf(value) and value == default
+    if fields.is_traced(value) or is_infinite_default:
         return value
-    if key.startswith("max_steps"):
-        return _count(key, value)
+    if key.startswith(_LIMITS):
+        return fields.whole_number(name, value, at_least=1, at_most=_MOST)
     if isinstance(default, bool):
         return fields.boolean(name, value)
+    if isinstance(default, int) and whole:
+        least = 1 if key in _SIZES else 0 if key.startswith("num_") else -_MOST
+        return fields.whole_number(name, value, at_least=least, at_most=_MOST)
     if isinstance(default, int | float):
         number = fields.real_number(name, value)
-        whole = isinstance(default, int) and number.is_integer() and abs(number) <= _MOST
-        return int(number) if whole else number
+        is_int = isinstance(default, int) and number.is_integer() and abs(number) <= _MOST
+        return int(number) if is_int else number
+    if isinstance(default, str) and isinstance(value, int | float | list | None):
+        raise ValueError(f"{name} must be a name such as {default!r}, got {fields.shown(value)}")
+    if isinstance(default, tuple):
+        if not isinstance(value, list | tuple) or len(value) != len(default):
+            raise ValueError(
+                f"{name} must be a list like {list(default)}, got {fields.shown(value)}"
+            )
+        return tuple(like(key, new, old) for new, old in zip(value, default, strict=True))
     numeric = all(isinstance(leaf, int | float) for leaf in jax.tree.leaves(value))
-    return jnp.asarray(value) if isinstance(value, list) and numeric else value
+    is_array = isinstance(value, list) and numeric and not isinstance(default, list)
+    return jnp.asarray(value) if is_array else value
 
 
-def as_array(key: str, value: Foreign, default: jax.Array) -> jax.Array:
+def as_argument(parameter: inspect.Parameter, value: object) -> object:
+    """A constructor's argument. Its whole numbers are sizes and counts."""
+    whole = "float" not in str(parameter.annotation)
+    return like(parameter.name, value, parameter.default, whole=whole)
+
+
+def as_array(key: str, value: Any, default: jax.Array) -> jax.Array:
     """One value for every entry of `default`, or a list with one for each."""
     name, entries = f"env_kwargs.{key}", value if isinstance(value, list | tuple) else [value]
     if len(entries) not in (1, len(default)):
@@ -56,7 +90,23 @@ def as_array(key: str, value: Foreign, default: jax.Array) -> jax.Array:
     return jnp.broadcast_to(jnp.array([read(name, entry) for entry in entries]), default.shape)
 
 
-def _count(key: str, value: object) -> int:
-    needs_one = key.startswith("max_steps") or key in ("num_agents", "size", "rows", "columns")
-    least = 1 if needs_one else 0 if key.startswith("num_") else -_MOST
-    return fields.whole_number(f"env_kwargs.{key}", value, at_least=least, at_most=_MOST)
+def defaults_of(function: Any) -> dict[str, object]:
+    return {name: each.default for name, each in arguments(function).items()}
+
+
+def fields_of(params: EnvParams, *, but: tuple[str, ...] = ()) -> dict[str, object]:
+    names = [field.name for field in dataclasses.fields(params)]
+    return {name: getattr(params, name) for name in names if name not in but}
+
+
+def refuse_params(suite: str, params: EnvParams) -> None:
+    if params is not None:
+        raise ValueError(f"a {suite} env has no env_params; give its name, and use env_kwargs")
+
+
+def chosen_params(env: str, given: EnvParams, defaults: EnvParams) -> EnvParams:
+    if given is not None and not isinstance(given, type(defaults)):
+        raise ValueError(
+            f"env_params must be {env}'s {type(defaults).__name__}; for a dict, use env_kwargs"
+        )
+    return defaults if given is None else given

@@ -3,15 +3,14 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-
-from purerl.aliases import Foreign
 
 _DOTS_PER_INCH = 72
 
 
-def captured(figure: Foreign) -> np.ndarray:
+def captured(figure: Any) -> np.ndarray:
     """The pixels of a pyplot figure, which is then closed."""
     import matplotlib.pyplot as plt
     from matplotlib.backends.backend_agg import FigureCanvasAgg

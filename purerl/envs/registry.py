@@ -4,19 +4,20 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import jax
 
 from purerl import fields
-from purerl.aliases import EnvParams, Foreign
 from purerl.envs.host.maker import SUBPROCESSES, Maker
 from purerl.envs.interface import Env
 from purerl.envs.suites import Suite, all_suites
 from purerl.envs.task import Task, make_task
+from purerl.types import EnvParams
 
 
 def load_task(
-    env: Foreign, kwargs: Mapping[str, object] | None = None, params: EnvParams = None
+    env: Any, kwargs: Mapping[str, object] | None = None, params: EnvParams = None
 ) -> Task:
     if isinstance(env, Task) and not kwargs and params is None:
         return env
@@ -25,7 +26,7 @@ def load_task(
 
 
 @contextlib.contextmanager
-def blaming_settings(env: Foreign, kwargs: Mapping[str, object] | None) -> Iterator[None]:
+def blaming_settings(env: Any, kwargs: Mapping[str, object] | None) -> Iterator[None]:
     """Libraries rarely check their arguments, and fail far from the cause."""
     try:
         yield
@@ -37,9 +38,7 @@ def blaming_settings(env: Foreign, kwargs: Mapping[str, object] | None) -> Itera
         raise ValueError(f"env_kwargs {fields.shown(kwargs)} do not suit {env}: {cause}") from error
 
 
-def load_env(
-    env: Foreign, kwargs: Mapping[str, object] | None, params: EnvParams
-) -> tuple[Env, str]:
+def load_env(env: Any, kwargs: Mapping[str, object] | None, params: EnvParams) -> tuple[Env, str]:
     """The environment in purerl's interface, and its name."""
     if is_maker(env):
         return _from_maker(Maker(env, kwargs or {}), params)
@@ -66,7 +65,7 @@ def load_env(
     )
 
 
-def is_maker(env: Foreign) -> bool:
+def is_maker(env: Any) -> bool:
     return inspect.isclass(env) or inspect.isroutine(env) or isinstance(env, functools.partial)
 
 

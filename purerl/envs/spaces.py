@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from purerl.aliases import Features, Shape, Space
 from purerl.envs.spec import Actions, Bounds, Field, Part, describe
+from purerl.types import Features, Shape, Space
 
 MOST_CHOICES = 1_000_000
 

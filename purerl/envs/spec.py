@@ -2,13 +2,15 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.aliases import Carry, Features, Shape, Tree
+from purerl.envs.interface import PRIVILEGED_KEY
+from purerl.types import Carry, Features, PyTree, Shape
 
 _NO_LIMIT = 1e10
 
@@ -70,6 +72,11 @@ class Agent(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Spec:
+    """The shapes of an environment's observations and actions, padded over any agents.
+
+    `actions.width` counts the logits or means of an action, and `agent_names` lists the agents.
+    """
+
     fields: tuple[Field, ...]
     actions: Actions
     agents: tuple[Agent, ...] = ()
@@ -114,10 +121,10 @@ class Bounds(NamedTuple):
 
 
 class History(NamedTuple):
-    """Sequences of steps, over which a recurrent network rebuilds its memory.
+    """Sequences of steps, over which a recurrent network rebuilds its hidden state.
 
     Attributes:
-        carry: The memory before the first step, `[sequences, ...]`.
+        carry: The hidden state before the first step, `[sequences, ...]`.
         burn_in, steps: The features and the episodes' ends, `[time, sequences, ...]`, of the steps
             that get no gradient, and of those that follow them.
         after: None if the rows that have this history are the first of `steps` themselves.
@@ -129,25 +136,46 @@ class History(NamedTuple):
     steps: tuple[Features, Array]
     after: Array | None = None
 
+    @classmethod
+    def of(
+        cls,
+        features: Features,
+        done: Array,
+        carry: PyTree,
+        burn_in: int = 0,
+        after: Array | None = None,
+    ) -> Self:
+        """From network inputs, episodes' ends and the hidden state before each step."""
+        return cls(
+            carry=jax.tree.map(lambda leaf: leaf[0], carry),
+            burn_in=jax.tree.map(lambda leaf: leaf[:burn_in], (features, done)),
+            steps=jax.tree.map(lambda leaf: leaf[burn_in:], (features, done)),
+            after=after,
+        )
+
 
 class Observation(NamedTuple):
-    """With several agents, every array has an agent axis after its batch axes.
+    """A batch of observations. With several agents, every array has an agent axis after it.
 
-    That axis has length 1 in `world`, the global state, which all agents share. With one
-    agent, `world` is any privileged observation. Only a critic may read it.
-    A recurrent Q-learner's batches also have the `history` of their rows.
+    Attributes:
+        features: The arrays that the environment gave, in its own nesting.
+        legal: The action mask, `[..., actions]`, or None if every action is legal.
+        alive: With several agents, which are still in play.
+        global_state: What only a critic may read: a privileged observation, or the state that all
+            agents share, whose agent axis has length 1.
+        history: In a recurrent Q-learner's batches, the steps that rebuild its hidden state.
     """
 
     features: Features
     legal: Array | None = None
     alive: Array | None = None
-    world: Array | None = None
+    global_state: Array | None = None
     history: History | None = None
 
 
-def world_shape(spec: Spec, obs: Observation) -> Shape | None:
+def global_state_shape(spec: Spec, obs: Observation) -> Shape | None:
     """The shape of one global state, given a batch of observations."""
-    return None if obs.world is None else obs.world.shape[1 + len(spec.agent_axis) :]
+    return None if obs.global_state is None else obs.global_state.shape[1 + len(spec.agent_axis) :]
 
 
 def describe(observation: Features) -> tuple[Field, ...]:
@@ -157,9 +185,19 @@ def describe(observation: Features) -> tuple[Field, ...]:
     )
 
 
-def path_name(path: Tree) -> str:
+def path_name(path: PyTree) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
 def show_shapes(fields: tuple[Field, ...]) -> str:
     return ", ".join(f"{field.path} {field.shape}".strip() for field in fields)
+
+
+def split_privileged(obs: Features) -> tuple[Features, Array | None]:
+    """The observation without its privileged entry, and that entry if there is one."""
+    if not isinstance(obs, Mapping) or PRIVILEGED_KEY not in obs:
+        return obs, None
+    if not hasattr(obs[PRIVILEGED_KEY], "shape"):
+        raise ValueError(f"obs[{PRIVILEGED_KEY!r}] must be one array; join its parts")
+    visible = {name: value for name, value in obs.items() if name != PRIVILEGED_KEY}
+    return visible, obs[PRIVILEGED_KEY]

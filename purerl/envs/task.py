@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +12,12 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from purerl import fields
-from purerl.aliases import EnvParams, EnvState, Features, Foreign, Key, Metrics, Tree
-from purerl.envs import agent_axis, dtypes, privileged, spaces
+from purerl.envs import agent_axis, dtypes, reset_cost, spaces
 from purerl.envs.actions import as_declared, observed_mask
 from purerl.envs.interface import SHAPED_KEY, Env, Step
-from purerl.envs.spec import Actions, Bounds, Field, Observation, Spec, path_name
+from purerl.envs.spec import Actions, Bounds, Field, Observation, Spec, path_name, split_privileged
 from purerl.maths.axes import along_first, is_numeric
+from purerl.types import EnvParams, EnvState, Features, Key, Metrics, PyTree
 
 
 class Start(NamedTuple):
@@ -45,25 +45,32 @@ class Outcome(NamedTuple):
         return self.terminated | self.truncated
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True, eq=False)
 class Task:
-    """One copy of an environment. `make_task` builds it."""
+    """An environment as an algorithm sees it, which is `setup.env`. It is static under `jit`.
+
+    Attributes:
+        name: As errors show it.
+        spec: The shapes of its observations and actions, and its agents.
+    """
 
     name: str
     env: "_TracedOnce"
     spec: Spec
     bounds: Bounds | None
-    types: Mapping[str, Tree]
+    types: Mapping[str, PyTree]
     resets_itself: bool
     has_winner: bool
-    info_types: Mapping[str, Tree]
+    info_types: Mapping[str, PyTree]
     logged_info: tuple[str, ...] = ()
-    observes_world: bool = True
+    observes_global_state: bool = True
     shaping: ArrayLike | None = None
     keeps_info: bool = False
+    resets_ahead: bool = False
 
     @property
-    def source(self) -> Foreign:
+    def source(self) -> Any:
         """The object that the user or the suite made."""
         return getattr(self.env.inner, "source", self.env.inner)
 
@@ -73,7 +80,7 @@ class Task:
 
     def reset(self, key: Key) -> Start:
         obs, state = self.env.reset(key)
-        state = dtypes.cast(state, self.types["state"])
+        state = _cast(state, self.types["state"])
         return Start(state, self._observe(obs, state, None))
 
     def step(self, key: Key, state: EnvState, action: Array, fresh: Start) -> tuple[Start, Outcome]:
@@ -86,7 +93,7 @@ class Task:
     def advance(self, key: Key, state: EnvState, action: Array) -> tuple[Start, Outcome]:
         """Take a step, and leave any reset to the caller."""
         step = self.env.step(key, state, as_declared(self.spec, action))
-        state = dtypes.cast(step.state, self.types["state"])
+        state = _cast(step.state, self.types["state"])
         terminated = _scalar("terminated", step.terminated, bool)
         truncated = _scalar("truncated", step.truncated, bool)
         alive = None if step.alive is None else self._by_agent("alive", step.alive, bool)
@@ -121,8 +128,8 @@ class Task:
         shapes = jax.eval_shape(self.reset, jax.random.key(0)).obs
         return jax.tree.map(lambda leaf: jnp.zeros((1, *leaf.shape), leaf.dtype), shapes)
 
-    def observing_world(self, wanted: bool) -> "Task":
-        return dataclasses.replace(self, observes_world=wanted)
+    def observing_global_state(self, wanted: bool) -> "Task":
+        return dataclasses.replace(self, observes_global_state=wanted)
 
     def logging(self, names: tuple[str, ...]) -> "Task":
         """Each of those entries of `info` is a scalar, or one for each agent, to be averaged."""
@@ -156,25 +163,32 @@ class Task:
         return jnp.broadcast_to(shared, self.spec.agent_axis)
 
     def _observe(self, obs: Features, state: EnvState, alive: Array | None) -> Observation:
-        obs = jax.tree.map(_single_precision, dtypes.cast(obs, self.types["obs"]))
+        obs = jax.tree.map(_single_precision, _cast(obs, self.types["obs"]))
         legal, names = self.env.legal_actions(state), self.spec.agent_names
         if not names:
             obs, hidden = self.env.parted(obs)
             mask = _mask(self.spec.fields, self.spec.actions, obs, legal)
-            return Observation(obs, mask, world=hidden if self.observes_world else None)
+            return Observation(
+                obs, mask, global_state=hidden if self.observes_global_state else None
+            )
         masks = {
             name: _mask(own_fields, actions, obs[name], _by_name("legal_actions", legal, name))
             for name, own_fields, actions in self.spec.agents
         }
         features = agent_axis.stack_agents(obs, names)
-        world = agent_axis.world_state(obs, names) if self.observes_world else None
+        global_state = (
+            agent_axis.global_state_of(obs, names) if self.observes_global_state else None
+        )
         if alive is None:
             alive = jnp.ones(len(names), bool)
         else:
-            features, world = finite_unless(alive, features), finite_unless(alive.all(), world)
-        return Observation(features, agent_axis.stack_masks(self.spec, masks), alive, world)
+            features, global_state = (
+                finite_unless(alive, features),
+                finite_unless(alive.all(), global_state),
+            )
+        return Observation(features, agent_axis.stack_masks(self.spec, masks), alive, global_state)
 
-    def _by_agent(self, field: str, value: Tree, dtype: DTypeLike) -> Array:
+    def _by_agent(self, field: str, value: PyTree, dtype: DTypeLike) -> Array:
         if not self.spec.agents:
             return _scalar(field, value, dtype)
         names = self.spec.agent_names
@@ -192,7 +206,7 @@ def make_task(source: Env, name: str) -> Task:
     def trace_step(state: EnvState) -> Step:
         return jax.eval_shape(lambda state: env.step(key, state, as_declared(spec, action)), state)
 
-    def following(types: Tree) -> Tree:
+    def following(types: PyTree) -> PyTree:
         step = trace_step(types["state"])
         after = {"obs": step.obs, "state": step.state}
         if step.final_obs is None:
@@ -212,7 +226,10 @@ def make_task(source: Env, name: str) -> Task:
         step.info or {},
     )
     jax.eval_shape(task.advance, key, types["state"], action)
-    return task
+    if task.resets_itself:
+        return task
+    is_cheap = reset_cost.is_cheap(env.reset, task.advance, types["state"], action)
+    return dataclasses.replace(task, resets_ahead=is_cheap)
 
 
 def blank_action(spec: Spec) -> Array:
@@ -220,7 +237,7 @@ def blank_action(spec: Spec) -> Array:
     return jnp.zeros((*spec.agent_axis, *spec.actions.shape), dtype)
 
 
-def finite_unless(counts: Array, tree: Tree) -> Tree:
+def finite_unless(counts: Array, tree: PyTree) -> PyTree:
     """Zeros in place of NaN and infinity, in the rows that do not count. 0 * NaN is not 0."""
 
     def cleaned(leaf: Array) -> Array:
@@ -250,7 +267,7 @@ class _TracedOnce(Env):
                 "env has several agents, and hides_privileged_state is for one; give a critic "
                 "its input as obs['world_state'], and train with mappo"
             )
-        return privileged.parted(obs)
+        return split_privileged(obs)
 
     def _reset(self, key: Key) -> tuple[Features, EnvState]:
         result = self.inner.reset(key)
@@ -258,7 +275,7 @@ class _TracedOnce(Env):
             raise ValueError("env's reset must return (obs, state)")
         return result
 
-    def _step(self, key: Key, state: EnvState, action: Tree) -> Step:
+    def _step(self, key: Key, state: EnvState, action: PyTree) -> Step:
         step = self.inner.step(key, state, action)
         if not isinstance(step, Step):
             raise ValueError(
@@ -283,7 +300,7 @@ def _read_spaces(env: Env, example: Features) -> tuple[Spec, Bounds | None]:
     )
 
 
-def _by_name(field: str, values: Tree, agent: str) -> Tree:
+def _by_name(field: str, values: PyTree, agent: str) -> PyTree:
     if values is None:
         return None
     if not isinstance(values, Mapping) or agent not in values:
@@ -295,7 +312,7 @@ def _by_name(field: str, values: Tree, agent: str) -> Tree:
 
 
 def _mask(
-    own_fields: tuple[Field, ...], actions: Actions, obs: Features, legal: Tree
+    own_fields: tuple[Field, ...], actions: Actions, obs: Features, legal: PyTree
 ) -> Array | None:
     observed = observed_mask(own_fields, actions, obs)
     if legal is None:
@@ -318,8 +335,19 @@ def _single_precision(leaf: Array) -> Array:
     return leaf.astype(jnp.float32) if leaf.dtype == jnp.float64 else leaf
 
 
-def _scalar(field: str, value: Tree, dtype: DTypeLike) -> Array:
+def _scalar(field: str, value: PyTree, dtype: DTypeLike) -> Array:
     if isinstance(value, Mapping) or jnp.size(value) != 1:
         found = "a dict" if isinstance(value, Mapping) else f"of shape {jnp.shape(value)}"
         raise ValueError(f"env's {field} is {found}; have step give one number for it")
     return jnp.array(value, dtype).reshape(())
+
+
+def _cast(tree: PyTree, types: PyTree) -> PyTree:
+    """`tree` in those types, none of them weak."""
+    return jax.tree.map(
+        lambda leaf, like: (
+            leaf if jnp.issubdtype(like.dtype, jax.dtypes.prng_key) else jnp.array(leaf, like.dtype)
+        ),
+        tree,
+        types,
+    )

@@ -9,24 +9,26 @@ import jax.numpy as jnp
 import numpy as np
 
 from purerl import fields
-from purerl.aliases import Tree
 from purerl.envs.spec import Observation, Spec
-from purerl.envs.task import Task
+from purerl.types import PyTree
 
 Agents = tuple[str, ...]
 
 
 def team_of(agent: str) -> str:
-    """An agent's name without its number.
-
-    Example:
-        >>> team_of("adversary_0"), team_of("alice")
-        ('adversary', 'alice')
-    """
     return re.sub(r"(?<=.)_\d+$", "", agent)
 
 
 def teams(agents: Iterable[str]) -> dict[str, Agents]:
+    """Each team's agents. An agent's team is its name without a final `_` and number.
+
+    Args:
+        agents: Their names, such as `setup.env.spec.agent_names`.
+
+    Example:
+        >>> teams(["red_0", "red_1", "alice"])
+        {'red': ('red_0', 'red_1'), 'alice': ('alice',)}
+    """
     found: dict[str, Agents] = {}
     for agent in agents:
         found[team_of(agent)] = (*found.get(team_of(agent), ()), agent)
@@ -62,7 +64,7 @@ def only(spec: Spec, agents: Sequence[str]) -> Spec:
     return dataclasses.replace(spec, agents=tuple(own for own in spec.agents if own.name in agents))
 
 
-def columns(tree: Tree, spec: Spec, agents: Sequence[str], axis: int) -> Tree:
+def columns(tree: PyTree, spec: Spec, agents: Sequence[str], axis: int) -> PyTree:
     """Those agents' part of arrays whose `axis` holds all of `spec`'s."""
     places = [spec.agent_names.index(agent) for agent in agents]
 
@@ -76,28 +78,6 @@ def columns(tree: Tree, spec: Spec, agents: Sequence[str], axis: int) -> Tree:
 
 def seen_by(obs: Observation, spec: Spec, agents: Sequence[str], axis: int) -> Observation:
     """Their own observations, and the whole global state."""
-    return columns(obs._replace(world=None), spec, agents, axis)._replace(world=obs.world)
-
-
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Side(Task):
-    """A task as some of its agents meet it. It is for building networks; `whole` is for playing."""
-
-    whole: Task
-
-    @classmethod
-    def of(cls, task: Task, agents: Sequence[str]) -> "Side":
-        shared = {each.name: getattr(task, each.name) for each in dataclasses.fields(Task)}
-        own = {
-            "spec": only(task.spec, agents),
-            "bounds": columns(task.bounds, task.spec, agents, 0),
-        }
-        return cls(**shared | own, whole=whole_of(task))
-
-    def blank_observation(self) -> Observation:
-        obs = self.whole.observing_world(self.observes_world).blank_observation()
-        return seen_by(obs, self.whole.spec, self.spec.agent_names, 1)
-
-
-def whole_of(task: Task) -> Task:
-    return task.whole if isinstance(task, Side) else task
+    return columns(obs._replace(global_state=None), spec, agents, axis)._replace(
+        global_state=obs.global_state
+    )

@@ -6,10 +6,10 @@ import jax
 import numpy as np
 
 from purerl import fields
-from purerl.aliases import Tree
 from purerl.experiment.history import History
 from purerl.maths.axes import along_first
 from purerl.policies.divergence import DIVERGED
+from purerl.types import PyTree
 
 
 def check_metric(keep_best: str | None, logged: Collection[str]) -> None:
@@ -30,7 +30,7 @@ def best_logs(history: History) -> np.ndarray:
     return np.where(valid.any(1), np.where(valid, scores, -np.inf).argmax(1), -1)
 
 
-def updated(best: Tree, history: History, policies: Callable[[], Tree]) -> Tree:
+def updated(best: PyTree, history: History, policies: Callable[[], PyTree]) -> PyTree:
     """The stack of best policies, just after a log. The latest are fetched only if one is best."""
     improved = best_logs(history) == history.logs - 1
     if best is None:

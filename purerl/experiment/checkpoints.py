@@ -11,25 +11,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purerl.aliases import Tree
-from purerl.driver.steps import LoopState
-from purerl.driver.tally import Tally
+from purerl.driver import LoopState, MetricAccumulator
 from purerl.experiment import array_files, checkpoints_v1, devices, migrations
 from purerl.experiment.array_files import Arrays
 from purerl.experiment.history import History
 from purerl.experiment.program import Program
 from purerl.storage import files
+from purerl.types import PyTree
 
 CHECKPOINTS, STATE = "checkpoints", "state.safetensors"
 _WHOLE_OR_PARTIAL = re.compile(r"[0-9]+(\.partial|\.orbax-checkpoint-tmp.*)?")
 
 
-class Reached(NamedTuple):
+class Checkpoint(NamedTuple):
     """All that a program's runs carry on from. `best` is None until `keep_best` has seen a log."""
 
     loop: LoopState
     history: History
-    best: Tree = None
+    best: PyTree = None
 
 
 def latest(folder: Path) -> Path | None:
@@ -38,16 +37,16 @@ def latest(folder: Path) -> Path | None:
     return max(whole, key=lambda path: int(path.name), default=None)
 
 
-def save(folder: Path, program: Program, reached: Reached) -> None:
+def save(folder: Path, program: Program, reached: Checkpoint) -> None:
     """Every process must call it. The checkpoint is whole before the one before it is deleted."""
     loop, history, best = reached
     arrays = {f"metrics/{name}": column for name, column in history.columns.items()}
     arrays |= _named(best, "best")  # type: ignore[arg-type]
-    for name, leaf in (_named(loop.state) | {"tally": loop.tally.rows}).items():
+    for name, leaf in (_named(loop.state) | {"tally": loop.accumulator.rows}).items():
         rows = devices.gather_rows(_raw(leaf))
         if devices.is_writer():
             arrays[name] = program.by_run(rows)
-    about = {"iterations": history.iterations, "tally": loop.tally.names}
+    about = {"iterations": history.iterations, "tally": loop.accumulator.names}
 
     def write() -> None:
         path = folder / CHECKPOINTS / str(history.iterations)
@@ -74,21 +73,21 @@ def tidy(folder: Path) -> None:
             shutil.rmtree(path, ignore_errors=True)
 
 
-def restore(path: Path, program: Program) -> Reached:
+def restore(path: Path, program: Program) -> Checkpoint:
     if (path / STATE).exists() or not checkpoints_v1.holds_one(path):
         arrays, about = array_files.read(path / STATE, "checkpoint")
     else:
         arrays, about = checkpoints_v1.read(path, program)
     try:
         state = _state(arrays, about["version"], program)
-        loop = LoopState(state, _tally(arrays["tally"], about["tally"], program))
+        loop = LoopState(state, _accumulator(arrays["tally"], about["tally"], program))
         history = History(program.plan, about["iterations"], files.under("metrics/", arrays))
         if program.plan.keep_best is None or not history.logs:
-            return Reached(loop, history)
-        return Reached(loop, history, _best(arrays, about["version"], program.policies(loop)))
-    except migrations.Misfit as misfit:
+            return Checkpoint(loop, history)
+        return Checkpoint(loop, history, _best(arrays, about["version"], program.policies(loop)))
+    except migrations.ShapeMismatch as mismatch:
         raise ValueError(
-            f"the run in {path.parent.parent} does not fit this code: {misfit}; resume it with "
+            f"the run in {path.parent.parent} does not fit this code: {mismatch}; resume it with "
             "the code that started it, or choose another out"
         ) from None
 
@@ -110,7 +109,7 @@ def _state(arrays: Arrays, version: int, program: Program) -> chex.ArrayTree:
     return jax.tree.unflatten(jax.tree.structure(program.shapes.state), leaves)
 
 
-def _best(arrays: Arrays, version: int, like: Tree) -> Tree:
+def _best(arrays: Arrays, version: int, like: PyTree) -> PyTree:
     wanted = {
         name: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype)
         for name, leaf in _named(like, "best").items()
@@ -119,14 +118,16 @@ def _best(arrays: Arrays, version: int, like: Tree) -> Tree:
     return jax.tree.unflatten(jax.tree.structure(like), [fitted[name] for name in wanted])
 
 
-def _tally(stored: np.ndarray, stored_names: list[str], program: Program) -> Tally:
+def _accumulator(
+    stored: np.ndarray, stored_names: list[str], program: Program
+) -> MetricAccumulator:
     """A metric that was not stored starts from nothing."""
-    names = program.shapes.tally.names
+    names = program.shapes.accumulator.names
     rows = np.zeros((*stored.shape[:-1], len(names)), np.float32)
     for index, name in enumerate(names):
         if name in stored_names:
             rows[..., index] = stored[..., stored_names.index(name)]
-    return Tally(names, program.place(rows))
+    return MetricAccumulator(names, program.place(rows))
 
 
 def _named(state: chex.ArrayTree, root: str = "state") -> dict[str, Array]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from purerl.driver.tally import counted_by_episode
+from purerl.driver import counted_by_episode
 from purerl.envs.teams import groups
 from purerl.experiment.array_files import Arrays
 from purerl.experiment.program import Program
@@ -39,7 +39,7 @@ def _tally(stored: Arrays, logged: list[str], program: Program) -> tuple[list[st
     if not logged:  # Before the first log, the names can only be taken to be today's.
         of_teams = groups(program.spec).keys() - program.spec.agent_names
         added_since = {f"episode_return/{team}" for team in of_teams}
-        reported = [name for name in program.shapes.tally.names if name not in added_since]
+        reported = [name for name in program.shapes.accumulator.names if name not in added_since]
     elif program.plan.config.eval_episodes is None:
         reported = logged
     else:

@@ -1,6 +1,7 @@
 """Whether a `fit` call asks for the runs that its folder holds, or for more of them."""
 
 import dataclasses
+import re
 import shlex
 import warnings
 from collections.abc import Hashable
@@ -8,10 +9,10 @@ from pathlib import Path
 
 from purerl import fields
 from purerl.configs.files import as_plain_data, to_mapping
+from purerl.core.config import Config
 from purerl.experiment import manifest, sweeps
 from purerl.experiment.plan import Budget, Part, Plan
 from purerl.experiment.sweeps import Point
-from purerl.learning.config import Config
 from purerl.schedules import linear
 from purerl.storage.files import JsonObject
 
@@ -64,9 +65,19 @@ def warn_of_schedules(stored: Plan, plan: Plan, own_optimizer: bool) -> None:
 
 def _flat(described: JsonObject) -> JsonObject:
     own = {f"the {name} passed": text for name, text in described["own_pieces"].items()}
+    if "the network passed" in own:
+        own["the network passed"] = _comparable(own["the network passed"])
     layout = {name: described[name] for name in ("seeds", "sweep", "data_parallel", "keep_best")}
     layout["sweep"] = described["points"] or layout["sweep"]
     return described["config"] | own | described["given"] | layout
+
+
+def _comparable(network: str) -> str:
+    """A stored run may have been given `(actor, critic)`, which is now written as a dict."""
+    if pair := re.fullmatch(r"0: (.*), 1: (.*)", network):
+        return f"actor: {pair[1]}, critic: {pair[2]}"
+    by_role = re.fullmatch(r"\{'actor': (.*), 'critic': (.*)\}", network)
+    return f"({by_role[1]}, {by_role[2]})" if by_role else re.sub(r"^\[(.*)\]$", r"(\1)", network)
 
 
 def _another_run(

@@ -3,11 +3,13 @@
 Stored runs hold these texts, so the text for a given piece must never change.
 """
 
+import dataclasses
 import functools
 import hashlib
 import inspect
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import chex
 import jax
@@ -15,10 +17,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from purerl.aliases import Foreign
-from purerl.learning.config import Config
-from purerl.learning.interface import Setup
-from purerl.maths.replicas import Replicas
+from purerl.core.algorithm import Setup
+from purerl.core.config import Config
+from purerl.maths.axes import ONE_DEVICE
 from purerl.networks.own_modules import is_nnx
 
 
@@ -48,7 +49,7 @@ def of_object(env: object) -> str:
 
 
 def _with_settings(env: object, wrappers: tuple[int, ...]) -> str:
-    """`wrappers` has the ids of the objects round this one, which it may point back to."""
+    """`wrappers` has the ids of the objects around this one, which it may point back to."""
     seen = (*wrappers, id(env))
     settings = [
         _with_settings(value, seen) if hasattr(value, "reset") else f"{name}={_values(value)}"
@@ -84,13 +85,12 @@ def _network(network: object) -> str:
     """Its `repr`, but for NNX modules, whose `repr` shows their weights."""
     if is_nnx(network):
         return _layers(network)
-    parts = dict(enumerate(network)) if isinstance(network, list | tuple) else network
-    if isinstance(parts, Mapping) and any(map(is_nnx, parts.values())):
-        return ", ".join(f"{role}: {_network(parts[role])}" for role in sorted(parts))
+    if isinstance(network, Mapping) and any(map(is_nnx, network.values())):
+        return ", ".join(f"{role}: {_network(network[role])}" for role in sorted(network))
     return " ".join(re.sub(r" at 0x[0-9a-fA-F]+", "", repr(network)).split())
 
 
-def _layers(module: Foreign) -> str:
+def _layers(module: Any) -> str:
     from flax import nnx
 
     shapes = sorted(
@@ -103,7 +103,7 @@ def _layers(module: Foreign) -> str:
 
 def _response(config: Config, setup: Setup) -> str:
     """Optimisers have no readable settings, so this records how one answers fixed gradients."""
-    algorithm = config.build(setup._replace(replicas=Replicas()))
+    algorithm = config.build(dataclasses.replace(setup, replicas=ONE_DEVICE))
     shapes = jax.eval_shape(lambda: algorithm.policy(algorithm.init(jax.random.key(0))))
 
     optimizer = optax.with_extra_args_support(setup.optimizer)

@@ -4,26 +4,28 @@ import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import optax
 
 from purerl import fields
-from purerl.aliases import EnvParams, Foreign
+from purerl.arguments import make_setup
+from purerl.core.algorithm import Hooks, Setup
+from purerl.core.config import Config
 from purerl.envs.host.lifetime import supervised
 from purerl.experiment import continuing, fingerprints, folder, given, interrupts, resuming
 from purerl.experiment import devices as device_tools
-from purerl.experiment.loop import Callback, HostLoop, Watching
+from purerl.experiment.loop import Callback, FitOptions, HostLoop
 from purerl.experiment.plan import Part, Plan
 from purerl.experiment.plugins import warn_if_accelerator_unused
 from purerl.experiment.program import Program
 from purerl.experiment.run import Run
 from purerl.experiment.store import Store, part_folder
-from purerl.learning.config import Config
-from purerl.learning.interface import Setup
 from purerl.policies.base import Policy
 from purerl.storage import files
-from purerl.training import build, make_setup
+from purerl.train import build
+from purerl.types import EnvParams
 
 
 def fit(
@@ -41,8 +43,8 @@ def fit(
     env_params: object = None,
     network: object = None,
     optimizer: optax.GradientTransformation | None = None,
-    hooks: object = None,
-    frozen: Mapping[str, Foreign] | None = None,
+    hooks: Hooks | None = None,
+    frozen: Mapping[str, Any] | None = None,
     init: Policy | None = None,
     extend: bool = False,
     keep_best: str | None = None,
@@ -87,14 +89,18 @@ def fit(
     if env is not None and any("env" in point for point in plan.points()):
         raise ValueError("sweep names environments, and env is one too; drop env")
     axis_name = device_tools.REPLICAS if plan.data_parallel > 1 else None
-    programs = _Programs(
-        lambda own: make_setup(
-            own, env, env_params, network, optimizer, hooks, axis_name, frozen, init
-        ),
-        path,
-        devices,
-        env_params,
+    setup_for = functools.partial(
+        make_setup,
+        env=env,
+        env_params=env_params,
+        network=network,
+        optimizer=optimizer,
+        hooks=hooks,
+        axis_name=axis_name,
+        frozen=frozen,
+        init=init,
     )
+    programs = _Programs(setup_for, path, devices, env_params)
     plan = plan.divided(lambda own: programs.setup(own).env, env_by_name=env is None)
     for part in plan.parts[1:]:  # A mistake at the last point should not wait for the first.
         build(part.config, programs.setup(part.config))
@@ -114,7 +120,7 @@ def fit(
             if extend:
                 continuing.warn_of_schedules(folder.read_plan(path)[0], plan, optimizer is not None)
         store = Store(plan, path, network, pieces)
-        signal = _train(store, programs, Watching(callbacks, progress, seconds))
+        signal = _train(store, programs, FitOptions(callbacks, progress, seconds))
     run = store.run()
     run._warn_of_trouble()
     if signal:
@@ -153,7 +159,7 @@ class _Programs:
         return self._latest[1]
 
 
-def _train(store: Store, programs: _Programs, watching: Watching) -> int:
+def _train(store: Store, programs: _Programs, options: FitOptions) -> int:
     """Each part in turn. Returns the number of the signal that stopped it, or 0."""
     resuming.check_resumable(store)
     for index, (part, stored) in enumerate(zip(store.plan.parts, store.stored, strict=True)):
@@ -164,7 +170,7 @@ def _train(store: Store, programs: _Programs, watching: Watching) -> int:
         own_folder = store.folder and part_folder(store.folder, index)
         with supervised(programs.setup(part.config).env):
             loop = HostLoop(program, resuming.restore(own_folder, stored, program), store, index)
-            stopped, signal = loop.train(watching)
+            stopped, signal = loop.train(options)
         del loop  # Its state may fill the device.
         if stopped or signal:
             return signal

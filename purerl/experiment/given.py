@@ -3,12 +3,12 @@
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import safetensors.numpy
 
-from purerl.aliases import Foreign
 from purerl.experiment import fingerprints
 from purerl.experiment.reports import folder_name
 from purerl.policies import saving
@@ -17,10 +17,10 @@ from purerl.policies.loading import load_policy
 
 _FROZEN = "frozen "
 
-Given = Mapping[str, Foreign]
+Given = Mapping[str, Any]
 
 
-def by_name(init: Foreign, frozen: Mapping[str, Foreign] | None) -> Given:
+def by_name(init: Any, frozen: Mapping[str, Any] | None) -> Given:
     policies = {"init": init} | {_FROZEN + name: each for name, each in (frozen or {}).items()}
     return {name: policy for name, policy in policies.items() if policy is not None}
 
@@ -28,10 +28,13 @@ def by_name(init: Foreign, frozen: Mapping[str, Foreign] | None) -> Given:
 def described(given: Given) -> dict[str, str]:
     """A text for each, which tells it from any other."""
 
-    def text(policy: Foreign) -> str:
+    def text(policy: Any) -> str:
         if not isinstance(policy, Policy):
             return fingerprints.of_object(policy)
-        weights = safetensors.numpy.save(saving.named_arrays(jax.tree.map(jnp.asarray, policy)))
+        arrays = saving.named_arrays(jax.tree.map(jnp.asarray, policy))
+        # Stored runs hold this text, so the arrays keep the names that they had in version 2.
+        renamed = ("normalizer/global_state/", "normalizer/world/")
+        weights = safetensors.numpy.save({name.replace(*renamed): arrays[name] for name in arrays})
         return f"a policy with the checksum {hashlib.sha256(weights).hexdigest()[:16]}"
 
     return {name: text(policy) for name, policy in given.items()}
@@ -44,7 +47,7 @@ def keep_copies(folder: Path, given: Given) -> None:
             policy.save(_path(folder, name))
 
 
-def read_copies(folder: Path, names: Mapping[str, str]) -> dict[str, Foreign]:
+def read_copies(folder: Path, names: Mapping[str, str]) -> dict[str, Any]:
     """As `fit`'s arguments."""
     for name in names:
         if not _path(folder, name).exists():

@@ -1,14 +1,13 @@
 """Callbacks that send each log to TensorBoard or to Weights & Biases."""
 
-import importlib
 import time
-from types import ModuleType
+from typing import Any
 
 import numpy as np
 
-from purerl.aliases import Foreign
 from purerl.analysis import statistics
 from purerl.configs.files import as_plain_data, to_mapping
+from purerl.envs.extras import require
 from purerl.experiment import devices
 from purerl.experiment.plan import Plan
 from purerl.experiment.reports import folder_name
@@ -30,8 +29,8 @@ class TensorBoardLogger:
 
     def __init__(self, path: files.StrPath) -> None:
         self._path = files.as_path(path)
-        self._events = _import_extra("tensorboard.compat.proto.event_pb2", "tensorboard")
-        self._writers: list[Foreign] = []
+        self._events = require("tensorboard.compat.proto.event_pb2", "tensorboard")
+        self._writers: list[Any] = []
         self._plan: Plan | None = None
 
     def __call__(self, run: Run) -> None:
@@ -79,8 +78,8 @@ class WandbLogger:
     """
 
     def __init__(self, **options: object) -> None:
-        self._wandb, self._options = _import_extra("wandb", "wandb"), options
-        self._wandb_run: Foreign = None
+        self._wandb, self._options = require("wandb", "wandb"), options
+        self._wandb_run: Any = None
         self._plan: Plan | None = None
 
     def __call__(self, run: Run) -> None:
@@ -108,10 +107,3 @@ class WandbLogger:
 
 def _logged(run: Run) -> list[str]:
     return [name for name in run.metrics if name != "timesteps"]
-
-
-def _import_extra(module: str, extra: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise ImportError(f"this logger needs {extra}; install purerl's {extra} extra") from error

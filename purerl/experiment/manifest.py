@@ -5,11 +5,11 @@ import importlib.metadata
 import platform
 from pathlib import Path
 
-from purerl.algorithms import as_config
 from purerl.configs.files import as_plain_data, to_mapping, to_yaml
+from purerl.configs.names import as_config
+from purerl.core.config import Config
 from purerl.experiment import sweeps
 from purerl.experiment.plan import Budget, Part, Plan
-from purerl.learning.config import Config
 from purerl.storage import files
 from purerl.storage.files import JsonObject
 from purerl.version import __version__

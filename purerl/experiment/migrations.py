@@ -1,7 +1,8 @@
 """Fitting a stored state's arrays to the state that today's code wants.
 
-An array's name is its path in the state, joined by dots, as in `state.playing.carry`. A step
+An array's name is its path in the state, joined by dots, as in `state.rollout_state.carry`. A step
 matches a run of whole components anywhere in a name, since a user's state may nest one of ours.
+A `Rename` uses the names of its own version, and the other steps use today's.
 Every array is `[runs, replicas, ...]`, and a random key is its uint32 data.
 """
 
@@ -58,16 +59,29 @@ MIGRATIONS: dict[int, Sequence[Step]] = {
         Rename("actors", "playing"),
         *(Rename(name, f"agent.{name}") for name in _MOVED_INTO_THE_AGENT),
         # Each agent had a copy of the global state.
-        Convert("playing.obs.world", lambda copies, like: copies[:, :, :, :1]),
+        Convert("rollout_state.obs.global_state", lambda copies, like: copies[:, :, :, :1]),
         # A mask that was nested, or in a named tuple, was not applied.
         Fill("obs.legal", True),
         Fill("next_obs.legal", True),
         Stack("replay.rows.scalars", ("reward", "terminated", "truncated")),
-    )
+    ),
+    2: (
+        Rename("playing", "rollout_state"),
+        Rename("world", "global_state"),
+        Rename("films", "frames"),
+        # SAC and TD3 had a train state for each part, and now have one for all.
+        *(
+            Rename(f"learner.{old}.{field}", f"learner.{field}.{new}")
+            for old, new in (("actor", "actor"), ("critics", "critics"), ("own", "temperature"))
+            for field in ("params", "opt_state", "target_params")
+        ),
+        Rename("learner.critics.updates", "learner.updates"),
+        Rename("learner.own.policy_loss", "learner.opt_state.policy_loss"),
+    ),
 }
 
 
-class Misfit(ValueError):
+class ShapeMismatch(ValueError):
     """A whole checkpoint that lacks what this code needs."""
 
 
@@ -96,7 +110,7 @@ def migrate(stored: Arrays, wanted: Wanted, version: int) -> Arrays:
             elif isinstance(step, Convert) and array is not None:
                 array = step.function(array, like)
         if array is None:
-            raise Misfit(f"it has no {name}")
+            raise ShapeMismatch(f"it has no {name}")
         return _as_wanted(name, array, like)
 
     return {name: fitted(name, like) for name, like in wanted.items()}
@@ -125,11 +139,11 @@ def _places(path: str, name: str) -> list[tuple[list[str], list[str]]]:
 
 def _as_wanted(name: str, array: np.ndarray, like: jax.ShapeDtypeStruct) -> np.ndarray:
     if array.shape != like.shape:
-        raise Misfit(f"{name} has shape {array.shape[2:]}, and {like.shape[2:]} is needed")
+        raise ShapeMismatch(f"{name} has shape {array.shape[2:]}, and {like.shape[2:]} is needed")
     if array.dtype == like.dtype:
         return array
     with warnings.catch_warnings(action="ignore"):  # A cast that warns is refused below.
         cast = array.astype(like.dtype)
     if not np.array_equal(cast, array, equal_nan=True):
-        raise Misfit(f"{name} holds {array.dtype} values that {like.dtype} cannot")
+        raise ShapeMismatch(f"{name} holds {array.dtype} values that {like.dtype} cannot")
     return cast

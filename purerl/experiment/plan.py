@@ -3,18 +3,17 @@
 import dataclasses
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from purerl import fields
-from purerl.algorithms import as_config
+from purerl.configs.names import as_config
+from purerl.core.config import MAX_COUNT, Config
 from purerl.driver import log_ends
 from purerl.envs.task import Task
 from purerl.experiment import sweeps
 from purerl.experiment.sweeps import OF_THE_ENV, Point, Sweep
-from purerl.fields import FieldValue
-from purerl.learning.config import MAX_COUNT, Config
 
 
 class Budget(NamedTuple):
@@ -101,7 +100,7 @@ class Plan:
         shared = (self.data_parallel, self.keep_best, self.earlier)
         return Part(config, seeds, sweep, *shared, traced=tuple(traced))
 
-    def index(self, seed: int | None, swept: Mapping[str, FieldValue]) -> int:
+    def index(self, seed: int | None, swept: Mapping[str, Any]) -> int:
         """The one run that has that seed, by default the first, and those swept values."""
         points = self.points()
         names = list(dict.fromkeys(name for point in points for name in point))
@@ -142,7 +141,7 @@ class Part(Plan):
         return ends
 
 
-def _seeds(seeds: FieldValue) -> Sequence[int]:
+def _seeds(seeds: Any) -> Sequence[int]:
     if isinstance(seeds, str) or np.ndim(seeds) == 0:
         return range(fields.whole_number("seeds", seeds, at_least=1, at_most=MAX_COUNT))
     chosen = [fields.whole_number("seeds", seed, at_least=0, at_most=2**32 - 1) for seed in seeds]
@@ -166,7 +165,7 @@ def _is_float(name: str, point: Point, config: Config, task: Task | None) -> boo
     return is_number and isinstance(getattr(default, name.removeprefix(OF_THE_ENV), None), float)
 
 
-def _nearest(given: FieldValue, values: Sequence[FieldValue]) -> Hashable:
+def _nearest(given: Any, values: Sequence[Any]) -> Hashable:
     """A number may have been through float32, or a table."""
     if np.ndim(given) == 0 and np.asarray(given).dtype.kind in "fiu":
         numbers = [value for value in values if isinstance(value, int | float)]

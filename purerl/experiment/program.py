@@ -1,9 +1,11 @@
 """The compiled functions of an experiment: start every run, advance them all, and end a log."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import chex
 import jax
@@ -13,19 +15,17 @@ from flax import struct
 from jax import Array
 from jax.sharding import Mesh, NamedSharding
 
-from purerl.aliases import EnvParams, Foreign, Tree
-from purerl.driver import steps
-from purerl.driver.logs import log_lengths
-from purerl.driver.steps import LoopState
-from purerl.driver.tally import Tally
+from purerl import driver
+from purerl.core.algorithm import Algorithm, Setup
+from purerl.core.config import Config
+from purerl.driver import LoopState, MetricAccumulator, log_lengths
 from purerl.envs.host.lifetime import with_own_errors
 from purerl.envs.registry import load_task
 from purerl.experiment import best, devices, sweeps
 from purerl.experiment.devices import REPLICAS, RUNS
 from purerl.experiment.plan import Part
-from purerl.learning.config import Config
-from purerl.learning.interface import Algorithm, Setup
-from purerl.training import build
+from purerl.train import build
+from purerl.types import EnvParams, PyTree
 
 Settings = dict[str, Array]  # A run's seed and swept values.
 Compiling = Future[jax.stages.Compiled]
@@ -47,7 +47,7 @@ class _Row(struct.PyTreeNode):
 class Program:
     """Each device holds `runs_per_device` rows of every array, on the first axis.
 
-    The replicas of a run have no axis of their own, since removing one would copy replay.
+    The replicas of a run have no axis of their own, since removing one would copy the buffer.
     Runs are repeated to fill the devices evenly, and the repeats are dropped from all results.
 
     A CPU runs any number of iterations as one loop. That would make an accelerator wait for the
@@ -97,14 +97,14 @@ class Program:
     def compile(self, *, with_start: bool = False) -> None:
         """Also refuses, before anything is allocated, training that cannot fit in memory."""
         begun = [*([self._start] if with_start else []), self._chunk, self._end_log]
-        usage: list[Foreign] = [each.result().memory_analysis() for each in begun]
+        usage: list[Any] = [each.result().memory_analysis() for each in begun]
         chunk, log = usage[-2:]
         needed = chunk.argument_size_in_bytes + max(
             chunk.temp_size_in_bytes, log.temp_size_in_bytes
         )
         devices.check_memory(needed, self.mesh, f"training {self.plan.size:,} run(s)")
         row = self._end_log.result().out_info[1]
-        best.check_metric(self.plan.keep_best, [*row.names, *self.shapes.tally.names])
+        best.check_metric(self.plan.keep_best, [*row.names, *self.shapes.accumulator.names])
 
     def advance(self, loop: LoopState, iterations: int) -> LoopState:
         """Dispatch that many iterations, giving up `loop`."""
@@ -118,14 +118,14 @@ class Program:
         return loop
 
     def end_log(self, loop: LoopState, index: int) -> tuple[LoopState, dict[str, np.ndarray]]:
-        """The loop with an empty tally, and the log's metrics, each `[runs]`."""
+        """The loop with an empty accumulator, and the log's metrics, each `[runs]`."""
         with jax.debug_nans(False):  # NaN is the answer for a log in which no episode ended.
-            tally, row = self._run(self._end_log, loop, np.int32(index))
+            accumulator, row = self._run(self._end_log, loop, np.int32(index))
             row = self._results(row)
         metrics = dict(zip(row.names, row.values.T, strict=True))
         if row.episodes is not None:
             metrics["episodes"] = row.episodes
-        return loop._replace(tally=tally), metrics
+        return loop._replace(accumulator=accumulator), metrics
 
     def policies(self, loop: LoopState) -> chex.ArrayTree:
         """Every run's policy, stacked, on the host."""
@@ -182,7 +182,7 @@ class Program:
         )
         return self._compiler.submit(jitted.lower(self._settings, self.shapes, *shared).compile)
 
-    def _run(self, program: Compiling, *arguments: Tree) -> Tree:
+    def _run(self, program: Compiling, *arguments: PyTree) -> PyTree:
         compiled = program.result()
         return with_own_errors(self._setup.env, lambda: compiled(self._settings, *arguments))
 
@@ -194,7 +194,11 @@ class Program:
     ) -> Callable[..., chex.ArrayTree]:
         """Lift a function of `split` arguments for each run, then `shared` ones for them all."""
 
-        on_device = jax.vmap(one_run, (0,) * split + (None,) * shared)
+        def on_device(*arguments: PyTree) -> chex.ArrayTree:
+            # jaxlib 0.11 crashes if shard_map reads an input with no entries, as MJX's state has.
+            arguments = jax.tree.map(lambda x: x if x.size else jnp.zeros_like(x), arguments)
+            return jax.vmap(one_run, (0,) * split + (None,) * shared)(*arguments)
+
         # gymnax's states start as constants, which shard_map's check would refuse as a carry.
         specs = (_SPLIT,) * split + (jax.P(),) * shared
         return jax.shard_map(
@@ -207,23 +211,29 @@ class Program:
             return self._unswept
         config, setup = sweeps.applied(self.plan.config, swept), self._setup
         if any(name.startswith(sweeps.OF_THE_ENV) for name in swept):
-            setup = setup._replace(env=load_task(config.env, config.env_kwargs, self._env_params))
+            setup = dataclasses.replace(
+                setup, env=load_task(config.env, config.env_kwargs, self._env_params)
+            )
         return config.build(setup)
 
     def _start_one(self, settings: Settings) -> LoopState:
-        return steps.start(self._algorithm(settings), jax.random.key(settings["seed"]))
+        return driver.start(self._algorithm(settings), jax.random.key(settings["seed"]))
 
     def _advance_one(
         self, settings: Settings, loop: LoopState, iterations: int | Array
     ) -> LoopState:
-        return steps.advance(self._algorithm(settings), loop, iterations)
+        return driver.advance(self._algorithm(settings), loop, iterations)
 
-    def _end_log_one(self, settings: Settings, loop: LoopState, index: Array) -> tuple[Tally, _Row]:
+    def _end_log_one(
+        self, settings: Settings, loop: LoopState, index: Array
+    ) -> tuple[MetricAccumulator, _Row]:
         key = jax.random.key(settings["seed"])
-        metrics = steps.end_log(self._algorithm(settings), loop, key, index)
+        metrics = driver.end_log(self._algorithm(settings), loop, key, index)
         episodes = metrics.pop("episodes", None)
         values = jnp.array(list(metrics.values()), jnp.float32)
-        return Tally.empty(loop.tally.names), _Row(tuple(metrics), values, episodes)
+        return MetricAccumulator.empty(loop.accumulator.names), _Row(
+            tuple(metrics), values, episodes
+        )
 
     def _policy_one(self, settings: Settings, loop: LoopState) -> chex.ArrayTree:
         return self._algorithm(settings).policy(loop.state)

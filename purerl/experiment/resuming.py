@@ -5,17 +5,17 @@ import functools
 from collections.abc import Callable
 from pathlib import Path
 
-from purerl.aliases import Tree
+from purerl.core.algorithm import Setup
 from purerl.experiment import array_files, checkpoints, devices, reports, results
-from purerl.experiment.checkpoints import Reached
+from purerl.experiment.checkpoints import Checkpoint
 from purerl.experiment.history import History
 from purerl.experiment.program import Program
 from purerl.experiment.results import Results
 from purerl.experiment.store import Store, part_folder
-from purerl.learning.interface import Setup
 from purerl.policies import loading
-from purerl.policies.lineup import Lineup
+from purerl.policies.multi_agent import MultiAgentPolicy
 from purerl.storage import files
+from purerl.types import PyTree
 
 
 def with_stored_encoding(setup: Setup, folder: Path) -> Setup:
@@ -29,7 +29,7 @@ def with_stored_encoding(setup: Setup, folder: Path) -> Setup:
         raise files.damaged(folder / results.RESULTS, error) from error
     if spec.unencoded() != setup.env.spec.unencoded():
         return setup
-    return setup._replace(env=dataclasses.replace(setup.env, spec=spec))
+    return dataclasses.replace(setup, env=dataclasses.replace(setup.env, spec=spec))
 
 
 def check_resumable(store: Store) -> None:
@@ -57,7 +57,7 @@ def take_finished(store: Store, index: int, make_program: Callable[[], Program])
             raise
 
     @functools.cache
-    def from_checkpoint(best: bool) -> Tree:
+    def from_checkpoint(best: bool) -> PyTree:
         if checkpoints.latest(own_folder) is None:
             raise ValueError(
                 f"this run's policy is of its own making, and {own_folder} has lost the checkpoint "
@@ -76,17 +76,17 @@ def take_finished(store: Store, index: int, make_program: Callable[[], Program])
         if not (folder / reports.PICTURE).exists():
             reports.write_picture(folder, store.run())
 
-    lacks_a_member = isinstance(rebuilt, Lineup) and not rebuilt.is_whole
+    lacks_a_member = isinstance(rebuilt, MultiAgentPolicy) and rebuilt.without_policy()
     if rebuilt is None or (lacks_a_member and checkpoints.latest(own_folder)):
         store.trained[index] = trained._replace(policies=from_checkpoint)
     devices.in_writer(repair, folder)
 
 
-def restore(folder: Path | None, stored: Results | None, program: Program) -> Reached:
+def restore(folder: Path | None, stored: Results | None, program: Program) -> Checkpoint:
     """Where to carry on from: the newest checkpoint, or with none, the start."""
     checkpoint = None if folder is None else checkpoints.latest(folder)
     if checkpoint is None:
-        return Reached(program.start(), History(program.plan))
+        return Checkpoint(program.start(), History(program.plan))
     reached = checkpoints.restore(checkpoint, program)
     # A version 1 checkpoint has no checksum, but the results that were written with it have.
     if stored and stored.version == 1 and stored.history.iterations == reached.history.iterations:

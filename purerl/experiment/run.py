@@ -5,26 +5,25 @@ import operator
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from purerl import fields
-from purerl.aliases import Tree
 from purerl.analysis import plots, statistics
 from purerl.analysis.curves import Curves
 from purerl.configs.files import SomeConfig
+from purerl.driver import is_per_episode
 from purerl.envs.teams import team_of
-from purerl.experience.episodes import is_per_episode
 from purerl.experiment import sweeps
 from purerl.experiment.best import best_logs
 from purerl.experiment.history import History
 from purerl.experiment.plan import Plan
 from purerl.experiment.sweeps import label
-from purerl.fields import FieldValue
 from purerl.policies.divergence import DIVERGED, is_finite
+from purerl.types import PyTree
 
 if TYPE_CHECKING:
     import pandas
@@ -40,7 +39,7 @@ class Trained(NamedTuple):
     """One program's runs. `policies(best)` stacks the latest policy of each, or its best."""
 
     history: History
-    policies: Callable[[bool], Tree]
+    policies: Callable[[bool], PyTree]
 
 
 class Run:
@@ -81,7 +80,7 @@ class Run:
             f"sweep={fields.shown(self.sweep)}, timesteps={self.timesteps})"
         )
 
-    def policy(self, seed: int | None = None, *, best: bool = False, **swept: FieldValue) -> Tree:
+    def policy(self, seed: int | None = None, *, best: bool = False, **swept: Any) -> PyTree:
         """The policy of one run. It warns if that has diverged.
 
         Args:
@@ -234,7 +233,7 @@ class Run:
         for history in self._histories:
             if history.logs:
                 last_log = {name: values[:, -1] for name, values in history.metrics().items()}
-                for doubt in history.plan.config._doubts(last_log):
+                for doubt in history.plan.config._warnings(last_log):
                     warnings.warn(doubt, stacklevel=3)
         timesteps = self.metrics["timesteps"].reshape(self._diverged.shape)
         named = [

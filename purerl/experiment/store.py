@@ -1,23 +1,22 @@
 """What each part of an experiment has reached, in memory and in its run folder if it has one."""
 
 from pathlib import Path
+from typing import Any
 
-from purerl.aliases import Foreign, Tree
 from purerl.experiment import checkpoints, devices, manifest, reports, results
-from purerl.experiment.checkpoints import Reached
+from purerl.experiment.checkpoints import Checkpoint
 from purerl.experiment.history import History
 from purerl.experiment.plan import Plan
 from purerl.experiment.program import Program
 from purerl.experiment.run import Run, Trained
 from purerl.storage.files import JsonObject
+from purerl.types import PyTree
 
 
 class Store:
     """`stored` has each part's results as the folder held them at first, or None."""
 
-    def __init__(
-        self, plan: Plan, folder: Path | None, network: Foreign, pieces: JsonObject
-    ) -> None:
+    def __init__(self, plan: Plan, folder: Path | None, network: Any, pieces: JsonObject) -> None:
         self.plan, self.folder, self._pieces = plan, folder, pieces
         self.stored = [
             None if folder is None else results.read(part_folder(folder, index), part)
@@ -39,7 +38,7 @@ class Store:
         name, count = self.plan.config.algorithm, len(self.plan.parts)
         return name if count == 1 else f"{name}, program {index + 1} of {count}"
 
-    def save(self, index: int, program: Program, reached: Reached, *, report: bool) -> None:
+    def save(self, index: int, program: Program, reached: Checkpoint, *, report: bool) -> None:
         """Every process must call it. With `report`, policies and the picture are written too."""
         folder, latest = self.folder, program.policies(reached.loop)
         kept = reached.best
@@ -69,5 +68,5 @@ def part_folder(folder: Path, index: int) -> Path:
     return folder if index == 0 else folder / "parts" / str(index)
 
 
-def _not_started(best: bool) -> Tree:
+def _not_started(best: bool) -> PyTree:
     raise ValueError("that run has not started; resume the experiment")

@@ -3,15 +3,14 @@
 import dataclasses
 import itertools
 from collections.abc import Hashable, Iterable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from purerl import fields
 from purerl.configs.files import as_plain_data
-from purerl.fields import FieldValue
-from purerl.learning.config import Config
+from purerl.core.config import Config
 
-Point: TypeAlias = dict[str, FieldValue]
-Grid: TypeAlias = dict[str, tuple[FieldValue, ...]]
+Point: TypeAlias = dict[str, Any]
+Grid: TypeAlias = dict[str, tuple[Any, ...]]
 Sweep: TypeAlias = Grid | tuple[Point, ...]
 
 OF_THE_ENV = "env_kwargs."
@@ -24,7 +23,7 @@ def checked(config: Config, sweep: object) -> Sweep:
     if isinstance(sweep, Mapping):
         return {name: _axis(config, name, values) for name, values in sweep.items()}
     is_list = isinstance(sweep, Iterable) and not isinstance(sweep, str)
-    listed: list[FieldValue] = list(sweep) if is_list else [None]  # type: ignore[call-overload]
+    listed: list[Any] = list(sweep) if is_list else [None]  # type: ignore[call-overload]
     if not all(isinstance(point, Mapping) for point in listed):
         raise ValueError(
             "sweep must map fields to values, as in {'gamma': [0.9, 0.99]}, or list points, as in "
@@ -69,7 +68,7 @@ def key(value: object) -> Hashable:
     return tuple(map(key, value)) if isinstance(value, list | tuple) else value
 
 
-def distinct(name: str, values: list[FieldValue]) -> tuple[FieldValue, ...]:
+def distinct(name: str, values: list[Any]) -> tuple[Any, ...]:
     if not values or len(set(map(key, values))) < len(values):
         raise ValueError(
             f"{name} must list at least one value, and none twice; got {fields.shown(values)}"
@@ -77,14 +76,14 @@ def distinct(name: str, values: list[FieldValue]) -> tuple[FieldValue, ...]:
     return tuple(values)
 
 
-def _axis(config: Config, name: str, values: object) -> tuple[FieldValue, ...]:
+def _axis(config: Config, name: str, values: object) -> tuple[Any, ...]:
     _check_name(config, name)
     if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
         raise ValueError(f"sweep of {name} must be a list of values, got {fields.shown(values)}")
     return distinct(f"sweep of {name}", [_value(config, name, value) for value in values])
 
 
-def _value(config: Config, name: str, value: object) -> FieldValue:
+def _value(config: Config, name: str, value: object) -> Any:
     _check_name(config, name)
     if name.startswith(OF_THE_ENV):
         return as_plain_data(value)

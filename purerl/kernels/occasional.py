@@ -6,14 +6,26 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.aliases import Tree
 from purerl.maths.axes import most_of_any_seed
+from purerl.types import PyTree
 
 
-def only_if(due: Array, change: Callable[[Tree], Tree], state: Tree) -> Tree:
-    """`change(state) if due else state`. To skip it, an accelerator would wait for the host."""
+def only_if(due: Array, change: Callable[[PyTree], PyTree], state: PyTree) -> PyTree:
+    """`change(state) if due else state`. A CPU skips the work unless some seed is due.
 
-    def selected() -> Tree:
+    An accelerator always does it, since to skip it would mean waiting for the host.
+
+    Args:
+        due: A boolean scalar.
+        change: Returns a pytree of the same shapes as it takes.
+        state: Any pytree.
+
+    Example:
+        >>> int(only_if(jnp.array(False), lambda count: count + 1, jnp.array(7)))
+        7
+    """
+
+    def selected() -> PyTree:
         return jax.tree.map(lambda new, old: jnp.where(due, new, old), change(state), state)
 
     return jax.lax.platform_dependent(

@@ -1,29 +1,49 @@
-"""`losses.quantile_huber` with a closed-form gradient that never builds the N x N errors."""
+"""The quantile Huber loss, with a closed-form gradient that never builds the N x N errors."""
 
 import functools
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
+from jax.typing import ArrayLike
 
 from purerl.kernels.sorted_quantile_loss import by_sorting
-from purerl.maths import losses
 from purerl.maths.axes import along_last
+from purerl.maths.losses import quantile_levels
 
 _TARGETS_PER_PASS = 10
 _WORTH_SORTING = 32
 
 
 def quantile_huber(
-    quantiles: Array, targets: Array, kappa: float, levels: Array | None = None
+    quantiles: Array, targets: Array, kappa: ArrayLike, levels: Array | None = None
 ) -> Array:
+    """The quantile Huber loss (Dabney et al. 2018, eq. 10), `[...]`.
+
+    Args:
+        quantiles: `[..., N]`.
+        targets: Samples of the return, `[..., M]`.
+        kappa: The error at which the loss turns linear.
+        levels: Those of `quantiles`, in the same shape. By default, the midpoints.
+
+    Example:
+        >>> float(quantile_huber(jnp.array([0.0, 1]), jnp.array([2.0, 4]), kappa=1.0))
+        1.75
+    """
     if levels is None:
-        levels = along_last(losses.quantile_levels(quantiles.shape[-1]), quantiles)
+        levels = along_last(quantile_levels(quantiles.shape[-1]), quantiles)
     return _loss(quantiles, targets, kappa, levels)
 
 
-_loss = jax.custom_jvp(losses.quantile_huber)
+def plain_formula(quantiles: Array, targets: Array, kappa: ArrayLike, levels: Array) -> Array:
+    error = targets[..., None, :] - quantiles[..., :, None]
+    weight = jnp.abs(levels[..., None] - (error < 0))
+    return (weight * optax.huber_loss(error, delta=kappa)).mean(-1).sum(-1)
+
+
+_loss = jax.custom_jvp(plain_formula)
 
 
 @functools.partial(_loss.defjvp, symbolic_zeros=True)
@@ -33,7 +53,7 @@ def _derivative(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tupl
             jnp.zeros_like(primal) if isinstance(tangent, SymbolicZero) else tangent
             for primal, tangent in zip(primals, tangents, strict=True)
         ]
-        return jax.jvp(losses.quantile_huber, primals, tuple(given))
+        return jax.jvp(plain_formula, primals, tuple(given))
     many = min(each.shape[-1] for each in primals[:2]) >= _WORTH_SORTING
     on_cpu = by_sorting if many else _accumulated
     loss, gradient = jax.lax.platform_dependent(*primals, cpu=on_cpu, default=_all_pairs)

@@ -1,4 +1,4 @@
-"""`jax.lax.scan` that joins its small outputs by dtype, to write them with few kernels."""
+"""`jax.lax.scan` with few kernels for writing its outputs."""
 
 from collections.abc import Callable
 
@@ -7,16 +7,18 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from purerl.aliases import Tree
 from purerl.maths.axes import leading_size
+from purerl.types import PyTree
 
 _WIDEST_JOINED = 16  # Entries a row. Wider outputs would cost more to copy than they save.
 
-Step = Callable[[Tree, Tree], tuple[Tree, Tree]]
 
+def recording_scan(
+    step: Callable[[PyTree, PyTree], PyTree], carry: PyTree, inputs: PyTree
+) -> tuple[PyTree, PyTree]:
+    """`jax.lax.scan` that joins its small outputs by dtype, so that a GPU writes them at once.
 
-def recording_scan(step: Step, carry: Tree, inputs: Tree) -> tuple[Tree, Tree]:
-    """`step` puts out a pair, whose first part has the same first axis in every array.
+    `step` puts out a pair, whose first part has the same first axis in every array.
 
     The second part is written as it is, so that it costs nothing where nobody reads it.
     """
@@ -24,7 +26,7 @@ def recording_scan(step: Step, carry: Tree, inputs: Tree) -> tuple[Tree, Tree]:
         # XLA inlines such a loop, and would then repeat its work in each kernel that reads from it.
         return jax.lax.optimization_barrier(jax.lax.scan(step, carry, inputs))
 
-    def joined_step(carry: Tree, each: Tree) -> tuple[Tree, Tree]:
+    def joined_step(carry: PyTree, each: PyTree) -> tuple[PyTree, PyTree]:
         carry, (outputs, optional) = step(carry, each)
         return carry, (_join(outputs), optional)
 
@@ -37,7 +39,7 @@ class _Joined(struct.PyTreeNode):
     """`groups` holds the leaves of `like` side by side, each group under its own name."""
 
     like: tuple[jax.ShapeDtypeStruct, ...] = struct.field(pytree_node=False)
-    structure: Tree = struct.field(pytree_node=False)
+    structure: PyTree = struct.field(pytree_node=False)
     groups: dict[str, Array]
 
 
@@ -47,7 +49,7 @@ def _group(index: int, leaf: Array | jax.ShapeDtypeStruct) -> str:
     return "int32" if jnp.can_cast(leaf.dtype, jnp.int32) else leaf.dtype.name
 
 
-def _join(outputs: Tree) -> _Joined:
+def _join(outputs: PyTree) -> _Joined:
     leaves, structure = jax.tree.flatten(outputs)
     members: dict[str, list[Array]] = {}
     for index, leaf in enumerate(leaves):
@@ -58,7 +60,7 @@ def _join(outputs: Tree) -> _Joined:
     return _Joined(like, structure, {name: jnp.hstack(each) for name, each in members.items()})
 
 
-def _split(joined: _Joined) -> Tree:
+def _split(joined: _Joined) -> PyTree:
     leaves, used = [], dict.fromkeys(joined.groups, 0)
     for index, like in enumerate(joined.like):
         name, width = _group(index, like), like.size // like.shape[0]

@@ -2,10 +2,9 @@
 
 import dataclasses
 
+import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
-
-from purerl.kernels.product import product
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,10 +26,20 @@ class SharedRows:
 
     def times(self, kernel: Array) -> Array:
         width = self.rows.shape[1]
-        shared = product(self.rows, kernel[:width])
+        shared = self.rows @ kernel[:width]
         if not self.ids:
             return jnp.repeat(shared, self.agents, 0)
         return (shared[:, None] + kernel[None, width:]).reshape(-1, kernel.shape[1])
+
+
+class SharedRowsDense(nn.Dense):
+    """Flax's `Dense`, with the same weights, for `SharedRows`."""
+
+    @nn.compact
+    def __call__(self, inputs: SharedRows) -> Array:  # type: ignore[override]
+        kernel = self.param("kernel", self.kernel_init, (inputs.shape[1], self.features))
+        bias = self.param("bias", self.bias_init, (self.features,), jnp.float32)
+        return inputs.times(kernel) + bias[None]
 
 
 def with_agent_ids(rows: Array, agents: int) -> Array:

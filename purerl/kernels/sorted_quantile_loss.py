@@ -1,6 +1,6 @@
 """The quantile Huber loss from sorted targets, with no term for each pair.
 
-Round a quantile `theta`, the loss is a polynomial in the target on each of four stretches, which
+Around a quantile `theta`, the loss is a polynomial in the target on each of four stretches, which
 meet at `theta - kappa`, `theta` and `theta + kappa`. Its sum over a stretch needs only the number
 of targets there, their sum and the sum of their squares.
 """

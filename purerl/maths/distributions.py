@@ -1,17 +1,21 @@
 """Action distributions. They sample from given noise, so a rollout can draw it all at once."""
 
+import functools
 import itertools
 import math
-from typing import NamedTuple, Protocol
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.aliases import Foreign
+from purerl.maths.axes import along_first
 
 # Finite, so that 0 * logit stays 0 and a row with nothing legal stays a number.
 ILLEGAL_LOGIT = -1e30
+# On a GPU each reduction is a launch, while arithmetic on a few columns joins the kernel beside it.
+_FEW_ACTIONS = 8
 
 
 class Distribution(Protocol):
@@ -26,15 +30,56 @@ def only_legal(scores: Array, legal: Array | None) -> Array:
 
 
 def best(scores: Array, legal: Array | None = None) -> Array:
-    """The legal action with the highest score."""
-    return jnp.argmax(only_legal(scores, legal), -1).astype(jnp.int32)
+    """The legal action with the highest score.
+
+    Args:
+        scores: `[..., actions]`.
+        legal: The action mask: booleans of the same shape, or None if every action is legal.
+
+    Example:
+        >>> int(best(jnp.array([1.0, 2, 9]), jnp.array([True, True, False])))
+        1
+    """
+    scores = only_legal(scores, legal)
+    if scores.shape[-1] > _FEW_ACTIONS:
+        return jnp.argmax(scores, -1).astype(jnp.int32)
+    highest, *others = jnp.unstack(scores, axis=-1)
+    action = jnp.zeros(highest.shape, jnp.int32)
+    for index, column in enumerate(others, 1):
+        action, highest = jnp.where(column > highest, index, action), jnp.maximum(column, highest)
+    return action
 
 
 def chosen(values: Array, action: Array) -> Array:
-    """Each action's entry of `[*action.shape, actions, ...]`. A masked sum needs no scatter."""
-    taken = jax.nn.one_hot(action, values.shape[action.ndim], dtype=bool)
-    taken = taken.reshape(taken.shape + (1,) * (values.ndim - taken.ndim))
-    return jnp.where(taken, values, 0).sum(action.ndim)
+    """Each row's entry for its action.
+
+    Args:
+        values: `[*rows, actions, ...]`.
+        action: Indices, `[*rows]`.
+
+    Example:
+        >>> chosen(jnp.array([[1, 2], [3, 4]]), jnp.array([1, 0])).tolist()
+        [2, 3]
+    """
+    return _select(_columns(values, action.ndim), action)
+
+
+def _columns(values: Array, axis: int = -1) -> list[Array]:
+    """Pieces along an axis of actions, which they keep: one for each, if there are few."""
+    count = values.shape[axis]
+    return jnp.split(values, count, axis) if count <= _FEW_ACTIONS else [values]
+
+
+def _total(columns: Iterable[Array], axis: int = -1) -> Array:
+    return functools.reduce(jnp.add, (column.sum(axis) for column in columns))
+
+
+def _select(columns: list[Array], action: Array) -> Array:
+    """Unlike an index, a masked sum needs no scatter in its gradient."""
+    axis, width = action.ndim, columns[0].shape[action.ndim]
+    taken = (jax.nn.one_hot(action - i * width, width, dtype=bool) for i in range(len(columns)))
+    pairs = zip(taken, columns, strict=True)
+    return _total((jnp.where(along_first(mask, each), each, 0) for mask, each in pairs), axis)
 
 
 class Categorical(NamedTuple):
@@ -49,14 +94,17 @@ class Categorical(NamedTuple):
         return best(self.logits, self.legal)
 
     def log_prob(self, action: Array) -> Array:
-        return chosen(self._log_probs(), action)
+        return _select(self._log_probs(), action)
 
     def entropy(self) -> Array:
-        log_probs = self._log_probs()
-        return -(jnp.exp(log_probs) * log_probs).sum(-1)
+        return -_total(jnp.exp(each) * each for each in self._log_probs())
 
-    def _log_probs(self) -> Array:
-        return jax.nn.log_softmax(only_legal(jnp.maximum(self.logits, ILLEGAL_LOGIT), self.legal))
+    def _log_probs(self) -> list[Array]:
+        logits = _columns(only_legal(jnp.maximum(self.logits, ILLEGAL_LOGIT), self.legal))
+        largest = functools.reduce(jnp.maximum, (each.max(-1, keepdims=True) for each in logits))
+        shifted = [each - jax.lax.stop_gradient(largest) for each in logits]
+        log_total = jnp.log(_total(map(jnp.exp, shifted)))[..., None]
+        return [each - log_total for each in shifted]
 
 
 class MultiCategorical(NamedTuple):
@@ -134,7 +182,7 @@ class TanhGaussian(NamedTuple):
 class OwnDistribution(NamedTuple):
     """A user's distribution over a flat batch, seen with our batch axes. Its noise is keys."""
 
-    flat: Foreign
+    flat: Any
     batch: tuple[int, ...]
 
     def draw(self, noise: Array) -> Array:

@@ -1,22 +1,26 @@
 """The actor and the critic. A caller that reads only one of them pays only for that one."""
 
 import math
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.aliases import Carry, Features, Foreign, Params, Shape
 from purerl.envs.spec import Observation
-from purerl.kernels.categorical import categorical
 from purerl.kernels.shared_rows import SharedRows
 from purerl.maths.axes import along_last, as_rows
-from purerl.maths.distributions import Distribution, Gaussian, MultiCategorical, OwnDistribution
-from purerl.networks.base import Network
-from purerl.networks.layers import Dense
+from purerl.maths.distributions import (
+    Categorical,
+    Distribution,
+    Gaussian,
+    MultiCategorical,
+    OwnDistribution,
+)
+from purerl.networks.base import Network, check_output
+from purerl.networks.layers import dense
 from purerl.networks.memory import Memory
-from purerl.networks.own_modules import check_output
+from purerl.types import Carry, Features, Params, Shape
 
 _SQUASH = {None: lambda x: x, "tanh": jnp.tanh, "sigmoid": lambda x: 2 * nn.sigmoid(x) - 1}
 
@@ -33,7 +37,7 @@ class ActorCritic(Network, kw_only=True):
     critic_hidden_sizes: tuple[int, ...] | None
     torso_sizes: tuple[int, ...]
     mean_activation: str | None
-    world_shape: Shape | None  # Set if the critic reads the global or privileged state.
+    global_state_shape: Shape | None  # Set if the critic reads the global or privileged state.
     actor: nn.Module | None = None
     critic: nn.Module | None = None
 
@@ -88,7 +92,9 @@ class ActorCritic(Network, kw_only=True):
             shared = trunk("shared", rows, None)
             choice, value = self._act(shared), self._criticize(shared)
         else:
-            seen = rows if self.world_shape is None else as_rows(obs.world, len(batch))
+            seen = (
+                rows if self.global_state_shape is None else as_rows(obs.global_state, len(batch))
+            )
             choice = self._act(trunk("actor", rows, self.actor))
             value = self._criticize(trunk("critic", seen, self.critic))
         count = math.prod(batch)
@@ -96,7 +102,7 @@ class ActorCritic(Network, kw_only=True):
             check_output("critic", value, (count,), "one value a row")
         return Prediction(self._distribution(choice, obs.legal, batch), value.reshape(batch), after)
 
-    def _split(self, outputs: Foreign) -> tuple[Foreign, Array]:
+    def _split(self, outputs: Any) -> tuple[Any, Array]:
         if type(outputs) not in (tuple, list) or len(outputs) != 2:
             raise ValueError(
                 "network, as one module, must return (logits or distribution, value); "
@@ -104,11 +110,11 @@ class ActorCritic(Network, kw_only=True):
             )
         return outputs
 
-    def _act(self, features: Features) -> Foreign:
+    def _act(self, features: Features) -> Any:
         if self.actor is not None:
             return self.actor(features)
         hidden = self.hidden_layers(features, self.hidden_sizes, "actor")
-        return Dense(self.spec.actions.width, 0.01, name="actor_output")(hidden)
+        return dense(hidden, self.spec.actions.width, 0.01, "actor_output")
 
     def _criticize(self, features: Features) -> Array:
         if self.critic is not None:
@@ -116,17 +122,17 @@ class ActorCritic(Network, kw_only=True):
                 features.expanded() if isinstance(features, SharedRows) else features
             )
         sizes = self.hidden_sizes if self.critic_hidden_sizes is None else self.critic_hidden_sizes
-        return Dense(1, 1.0, name="critic_output")(self.hidden_layers(features, sizes, "critic"))
+        return dense(self.hidden_layers(features, sizes, "critic"), 1, 1.0, "critic_output")
 
     def _for_each_agent(self, rows: Features, tower: str, batch: Shape) -> Features:
-        """Append the agents' ids, and spread the global state's one row over them."""
-        if self.agent_axis and tower == "critic" and self.world_shape is not None:
+        """Append the agents' ids, and repeat the global state's one row for each."""
+        if self.agent_axis and tower == "critic" and self.global_state_shape is not None:
             if getattr(rows, "ndim", None) == 2:
                 return SharedRows(rows, batch[-1], self.agent_ids)
             rows = jnp.repeat(rows, batch[-1], 0)
         return self.identified(rows)
 
-    def _distribution(self, choice: Foreign, legal: Array | None, batch: Shape) -> Distribution:
+    def _distribution(self, choice: Any, legal: Array | None, batch: Shape) -> Distribution:
         actions, count = self.spec.actions, math.prod(batch)
         if all(hasattr(choice, name) for name in ("sample", "log_prob", "entropy", "mode")):
             if legal is not None:
@@ -146,4 +152,4 @@ class ActorCritic(Network, kw_only=True):
             )
         if actions.shape:
             return MultiCategorical(choice, legal, actions.choices)
-        return categorical(choice, legal)
+        return Categorical(choice, legal)

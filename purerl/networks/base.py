@@ -2,20 +2,20 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import flax.errors
 import flax.linen as nn
 import jax
 from jax import Array
 
-from purerl.aliases import Carry, Features, Key, Params, Shape
 from purerl.envs.spec import Observation, Spec
-from purerl.kernels.keys import fast
+from purerl.kernels.random import fast_random
 from purerl.kernels.shared_rows import with_agent_ids
 from purerl.maths.axes import leading_size
 from purerl.networks.layers import MLP, Encoder
-from purerl.networks.own_modules import check_output, unsupported_state
+from purerl.networks.own_modules import unsupported_state
+from purerl.types import Carry, Features, Key, Params, Shape
 
 
 class Network(nn.Module, kw_only=True):
@@ -33,6 +33,10 @@ class Network(nn.Module, kw_only=True):
     whole: nn.Module | None = None
 
     roles: ClassVar[tuple[str, ...]] = ("torso",)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        jax.tree_util.register_static(cls)  # So that jit and vmap take a network as an argument.
 
     @nn.nowrap
     def user_modules(self) -> dict[str, nn.Module]:
@@ -71,7 +75,7 @@ class Network(nn.Module, kw_only=True):
         # A user's orthogonal initialiser calls LAPACK, which must not be batched.
         if self.user_modules():
             return jax.custom_batching.sequential_vmap(initialize)(key)
-        return fast(initialize)(key)
+        return fast_random(initialize)(key)
 
     @nn.nowrap
     def initial_carry(self, batch: Shape) -> Carry:
@@ -113,3 +117,19 @@ class Network(nn.Module, kw_only=True):
     @nn.nowrap
     def hidden_layers(self, features: Array, sizes: tuple[int, ...], name: str) -> Array:
         return MLP(sizes, self.activation, self.layer_norm, name=f"{name}_hidden")(features)
+
+
+def check_output(role: str, output: object, shape: Shape, meaning: str) -> None:
+    """`shape` starts with the batch size, and -1 in it stands for any size."""
+    got = output.shape if isinstance(output, jax.Array) else None
+    if (
+        got is None
+        or len(got) != len(shape)
+        or any(size not in (-1, actual) for size, actual in zip(shape, got, strict=True))
+    ):
+        wanted = ", ".join(["batch", *("any" if size == -1 else str(size) for size in shape[1:])])
+        found = f"a {type(output).__name__}" if got is None else f"shape {got}"
+        raise ValueError(
+            f"network's {role} returns {found} for a batch of {shape[0]}; "
+            f"it must return {meaning}, of shape [{wanted}]"
+        )

@@ -8,14 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.aliases import Features, Key, Params, Shape
 from purerl.envs.spec import Observation
-from purerl.kernels.keys import split
+from purerl.kernels.random import split
 from purerl.maths.axes import as_rows
 from purerl.maths.distributions import TanhGaussian
-from purerl.networks.base import Network
-from purerl.networks.layers import Dense
-from purerl.networks.own_modules import check_output
+from purerl.networks.base import Network, check_output
+from purerl.networks.layers import dense
+from purerl.types import Features, Key, Params, Shape
 
 _LOG_STD_RANGE = (-20, 2)
 
@@ -29,7 +28,7 @@ class ActorAndCritics(Network, kw_only=True):
     stochastic: bool
     num_critics: int
     critic_hidden_sizes: tuple[int, ...] | None
-    world_shape: Shape | None  # Set if the critics read the privileged observation.
+    global_state_shape: Shape | None  # Set if the critics read the privileged observation.
     actor: nn.Module | None = None
     critic: nn.Module | None = None
 
@@ -66,7 +65,7 @@ class ActorAndCritics(Network, kw_only=True):
         if action is None:
             outputs = self._act(as_rows(obs.features, len(batch)), math.prod(batch))
             return tuple(each.reshape(*batch, -1) for each in outputs)
-        seen = obs.features if self.world_shape is None else obs.world
+        seen = obs.features if self.global_state_shape is None else obs.global_state
         return (self._criticize(*as_rows((seen, action), len(batch))).reshape(batch),)
 
     def _act(self, rows: Features, count: int) -> tuple[Array, ...]:
@@ -74,7 +73,7 @@ class ActorAndCritics(Network, kw_only=True):
         if self.actor is None:
             hidden = self.hidden_layers(features, self.hidden_sizes, "actor")
             parts = 2 if self.stochastic else 1
-            outputs = jnp.split(Dense(parts * width, 0.01, name="actor_output")(hidden), parts, -1)
+            outputs = jnp.split(dense(hidden, parts * width, 0.01, "actor_output"), parts, -1)
         else:
             outputs = self.actor(features) if self.stochastic else [self.actor(features)]
             if self.stochastic and (type(outputs) not in (tuple, list) or len(outputs) != 2):
@@ -94,7 +93,7 @@ class ActorAndCritics(Network, kw_only=True):
             return value
         sizes = self.hidden_sizes if self.critic_hidden_sizes is None else self.critic_hidden_sizes
         hidden = self.hidden_layers(jnp.concatenate([features, action], -1), sizes, "critic")
-        return Dense(1, 1.0, name="critic_output")(hidden)
+        return dense(hidden, 1, 1.0, "critic_output")
 
     def _encoded(self, rows: Features, own: nn.Module | None, name: str) -> Features:
         """A user's `own` actor or critic reads the observation itself, unless there is a torso."""

@@ -1,7 +1,9 @@
-"""Layers over `[rows, ...]` inputs."""
+"""Layers over `[rows, ...]` inputs, and their first weights."""
 
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -9,11 +11,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from purerl.aliases import Features
 from purerl.kernels.convolution import convolve
-from purerl.kernels.product import product
-from purerl.kernels.shared_rows import SharedRows
-from purerl.networks.initializers import orthogonal
+from purerl.kernels.random import fast_random
+from purerl.kernels.shared_rows import SharedRows, SharedRowsDense
+from purerl.types import Features, Key, Shape
 
 Initializer = Callable[..., Array]
 
@@ -33,20 +34,27 @@ _KERNEL = 3
 _WIDEST_UNPOOLED = 16
 _NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Channels, size and stride.
 _NATURE_LEAST_SIDE = 36
+# A step multiplies a small singular value by 1.5, so these lift one of 1e-7 to 1.
+_NEWTON_SCHULZ_STEPS = 45
+# Sides are padded with zeros to a multiple of this, so that layers share their compiled kernels.
+_BLOCK = 64
 
 
-class Dense(nn.Module):
-    features: int
-    gain: float
-    first_bias: Initializer = nn.initializers.zeros_init()
+def orthogonal(gain: float) -> Initializer:
+    """Orthogonal weights without LAPACK, whose batched QR can deadlock under vmap on two cores."""
+    return lambda key, shape, dtype=jnp.float32: gain * _orthogonal(key, shape)
 
-    @nn.compact
-    def __call__(self, inputs: Array | SharedRows) -> Array:
-        kernel = self.param("kernel", orthogonal(self.gain), (inputs.shape[-1], self.features))
-        bias = self.param("bias", self.first_bias, (self.features,), jnp.float32)
-        if isinstance(inputs, SharedRows):
-            return inputs.times(kernel) + bias[None]
-        return product(inputs, kernel) + bias[None]
+
+def dense(
+    inputs: Array | SharedRows,
+    features: int,
+    gain: float,
+    name: str,
+    bias_init: Initializer = nn.initializers.zeros,
+) -> Array:
+    """A dense layer with orthogonal weights. Call it from a compact method."""
+    layer: Any = SharedRowsDense if isinstance(inputs, SharedRows) else nn.Dense
+    return layer(features, kernel_init=orthogonal(gain), bias_init=bias_init, name=name)(inputs)
 
 
 class MLP(nn.Module):
@@ -58,11 +66,10 @@ class MLP(nn.Module):
 
     @nn.compact
     def __call__(self, hidden: Array) -> Array:
-        for size in self.sizes:
-            if self.layer_norm:
-                hidden = nn.LayerNorm()(Dense(size, _HIDDEN_GAIN, _unequal_bias)(hidden))
-            else:
-                hidden = Dense(size, _HIDDEN_GAIN, _HIDDEN_BIAS)(hidden)
+        bias_init = _unequal_bias if self.layer_norm else _HIDDEN_BIAS
+        for index, size in enumerate(self.sizes):
+            hidden = dense(hidden, size, _HIDDEN_GAIN, f"Dense_{index}", bias_init)
+            hidden = nn.LayerNorm()(hidden) if self.layer_norm else hidden
             hidden = ACTIVATIONS[self.activation](hidden)
         return hidden
 
@@ -135,3 +142,25 @@ def _squares_as_channels(images: Array, side: int) -> Array:
 def _unequal_bias(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """LayerNorm would cancel equal biases, and leave the ReLU at 0 again."""
     return jnp.linspace(-0.1, 0.1, shape[0], dtype=dtype)
+
+
+# Flax traces an initialiser at every `apply`, to check its shape, and jit remembers that trace.
+@partial(jax.jit, static_argnums=1)
+def _orthogonal(key: Key, shape: Shape) -> Array:
+    """The polar factor of a Gaussian matrix, which is uniform over orthogonal matrices."""
+    rows, columns = math.prod(shape[:-1]), shape[-1]
+    long, short = max(rows, columns), min(rows, columns)
+    below, beside = -long % _BLOCK, -short % _BLOCK
+    noise = fast_random(jax.random.normal)(key, ((long + below) * (short + beside),), jnp.float32)
+    padded = jnp.pad(noise[: long * short].reshape(long, short), ((0, below), (0, beside)))
+    tall = _polar_factor(padded)[:long, :short]
+    return (tall if rows >= columns else tall.T).reshape(shape)
+
+
+@jax.jit
+def _polar_factor(tall: Array) -> Array:
+    def newton_schulz(_: Array, tall: Array) -> Array:
+        gram = jnp.matmul(tall.T, tall, precision="highest")
+        return 1.5 * tall - 0.5 * jnp.matmul(tall, gram, precision="highest")
+
+    return jax.lax.fori_loop(0, _NEWTON_SCHULZ_STEPS, newton_schulz, tall / jnp.linalg.norm(tall))

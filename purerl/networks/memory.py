@@ -5,8 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.networks.initializers import orthogonal
-from purerl.networks.layers import Dense
+from purerl.networks.layers import dense, orthogonal
 
 
 class Memory(nn.Module):
@@ -30,7 +29,7 @@ class Memory(nn.Module):
             done: Episodes' ends, `[time, *batch]`.
         """
         ends = jnp.zeros((1, *carry.shape[:-1]), bool) if done is None else done
-        from_inputs = Dense(3 * self.size, 1.0)(rows).reshape(*ends.shape, -1)
+        from_inputs = dense(rows, 3 * self.size, 1.0, "Dense_0").reshape(*ends.shape, -1)
         kernel = self.param("kernel", orthogonal(1.0), (self.size, 3 * self.size))
 
         def step(hidden: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -5,21 +5,20 @@ import inspect
 import sys
 import warnings
 from collections.abc import Mapping
+from typing import Any
 
 import flax.linen as nn
 import jax
 from jax import Array
 
 from purerl import fields
-from purerl.aliases import Features, Foreign, Key, Shape, Tree
+from purerl.types import Features, Key, PyTree
 
 
-def by_role(network: Foreign, roles: tuple[str, ...]) -> dict[str, Foreign]:
+def by_role(network: Any, roles: tuple[str, ...]) -> dict[str, Any]:
     """Sort the `network` argument into the attributes of a `Network`."""
     if network is None:
         return {}
-    if isinstance(network, tuple | list) and len(network) == 2 and "actor" in roles:
-        network = {"actor": network[0], "critic": network[1]}
     if is_nnx(network) or not isinstance(network, Mapping):
         return {"whole": _as_linen(network, roles)}
     unknown = [role for role in network if role not in roles]
@@ -41,22 +40,6 @@ def warn_of_fixed_weights(modules: Mapping[str, nn.Module]) -> None:
         )
 
 
-def check_output(role: str, output: object, shape: Shape, meaning: str) -> None:
-    """`shape` starts with the batch size, and -1 in it stands for any size."""
-    got = output.shape if isinstance(output, jax.Array) else None
-    if (
-        got is None
-        or len(got) != len(shape)
-        or any(size not in (-1, actual) for size, actual in zip(shape, got, strict=True))
-    ):
-        wanted = ", ".join(["batch", *("any" if size == -1 else str(size) for size in shape[1:])])
-        found = f"a {type(output).__name__}" if got is None else f"shape {got}"
-        raise ValueError(
-            f"network's {role} returns {found} for a batch of {shape[0]}; "
-            f"it must return {meaning}, of shape [{wanted}]"
-        )
-
-
 def unsupported_state(what: object) -> ValueError:
     return ValueError(
         f"network keeps state or draws random numbers ({what}), which training does not provide "
@@ -68,9 +51,9 @@ def unsupported_state(what: object) -> ValueError:
 class NNXSource:
     """An NNX module, or a function of `rngs` that makes one. Linen does not look inside this."""
 
-    given: Foreign
+    given: Any
 
-    def build(self, key: Key) -> Foreign:
+    def build(self, key: Key) -> Any:
         from flax import nnx
 
         if is_nnx(self.given):
@@ -84,7 +67,7 @@ class NNXSource:
             )
         return module
 
-    def outline(self) -> Foreign:
+    def outline(self) -> Any:
         """The module with shapes in place of its weights."""
         from flax import nnx
 
@@ -99,7 +82,7 @@ class FromNNX(nn.Module):
     source: NNXSource
 
     @nn.compact
-    def __call__(self, *inputs: Features) -> Tree:
+    def __call__(self, *inputs: Features) -> PyTree:
         from flax import nnx
 
         graph, outline, *others = nnx.split(self.source.outline(), nnx.Param, ...)
@@ -111,13 +94,13 @@ class FromNNX(nn.Module):
 
         if self.is_initializing() and not self.has_variable("params", "nnx"):
             self.put_variable("params", "nnx", first_weights(self.make_rng("params")))
-        weights: Tree = self.get_variable("params", "nnx")
+        weights: PyTree = self.get_variable("params", "nnx")
         leaves = [weights[name] for name in _by_path(outline)]
         return nnx.merge(graph, jax.tree.unflatten(jax.tree.structure(outline), leaves))(*inputs)
 
 
-def _by_path(state: Tree) -> dict[str, Array]:
-    def name(path: Tree) -> str:
+def _by_path(state: PyTree) -> dict[str, Array]:
+    def name(path: PyTree) -> str:
         return ".".join(str(key.key) for key in path if isinstance(key, jax.tree_util.DictKey))
 
     return {name(path): leaf for path, leaf in jax.tree.leaves_with_path(state)}
@@ -129,7 +112,7 @@ def is_nnx(module: object) -> bool:
     return nnx is not None and isinstance(module, nnx.Module)
 
 
-def _as_linen(module: Foreign, roles: tuple[str, ...]) -> nn.Module:
+def _as_linen(module: Any, roles: tuple[str, ...]) -> nn.Module:
     if isinstance(module, nn.Module):
         return module
     if not callable(module) or (isinstance(module, type) and issubclass(module, nn.Module)):

@@ -8,9 +8,9 @@ from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
-from purerl.aliases import Shape
 from purerl.maths.axes import along_last
-from purerl.maths.losses import lower_tail_mean, quantile_levels
+from purerl.maths.losses import cvar, quantile_levels
+from purerl.types import Shape
 
 
 def no_distribution(what: str) -> ValueError:
@@ -52,12 +52,14 @@ class QHead(struct.PyTreeNode):
         """The returns at the levels (2i - 1) / 2N, `[..., actions, N]`."""
         raise no_distribution("quantiles")
 
-    def lower_tail(self, output: Array, fraction: Array) -> Array:
+    def lower_tail(self, output: Array, fraction: ArrayLike) -> Array:
         """The mean of each action's worst `fraction` of returns, `[..., actions]`."""
-        return lower_tail_mean(self.quantiles(output), fraction)
+        return cvar(self.quantiles(output), fraction)
 
 
 class QuantileHead(QHead):
+    """`count` quantiles of each action's return, at evenly spaced levels, as in QR-DQN."""
+
     kind: ClassVar[str] = "quantiles"
 
     count: int = struct.field(pytree_node=False)
@@ -98,7 +100,7 @@ class CategoricalHead(QHead):
         levels = along_last(quantile_levels(self.count)[:, None], at_most)
         return self.atoms[(at_most < levels).sum(-1)]
 
-    def lower_tail(self, output: Array, fraction: Array) -> Array:
+    def lower_tail(self, output: Array, fraction: ArrayLike) -> Array:
         mass = jax.nn.softmax(output)
         within = jnp.clip(fraction - (mass.cumsum(-1) - mass), 0, mass)
         return (within * along_last(self.atoms, output)).sum(-1) / within.sum(-1)

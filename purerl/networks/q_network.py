@@ -7,17 +7,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.aliases import Carry, Features, Key, Params, Shape
 from purerl.envs.spec import History, Observation
 from purerl.kernels.cosines import cosines
-from purerl.kernels.keys import aside
+from purerl.kernels.random import aside
 from purerl.maths.axes import along_first, as_rows
 from purerl.maths.losses import quantile_levels
-from purerl.networks.base import Network
-from purerl.networks.layers import Dense
+from purerl.networks.base import Network, check_output
+from purerl.networks.layers import MLP, dense
 from purerl.networks.memory import Memory
-from purerl.networks.mixer import MonotonicMixer
-from purerl.networks.own_modules import check_output
+from purerl.types import Carry, Features, Key, Params, Shape
+
+# Weights of order 1 would multiply the agents' first errors by the mixer's width.
+_WEIGHT_GAIN = 0.1
 
 
 class QNetwork(Network, kw_only=True):
@@ -38,7 +39,10 @@ class QNetwork(Network, kw_only=True):
         if self.mixer_sizes is None:
             return params
         mixer, values = MonotonicMixer(*self.mixer_sizes), jnp.zeros(self.batch_shape(obs))
-        return {**params, "mixer": mixer.init(aside(key), values, _flat_world(obs))["params"]}
+        return {
+            **params,
+            "mixer": mixer.init(aside(key), values, _flat_global_state(obs))["params"],
+        }
 
     @nn.nowrap
     def mix(self, params: Params, values: Array, obs: Observation) -> Array:
@@ -47,7 +51,7 @@ class QNetwork(Network, kw_only=True):
         if self.mixer_sizes is None:
             return values.sum(-1)
         mixer = MonotonicMixer(*self.mixer_sizes)
-        return mixer.apply({"params": params["mixer"]}, values, _flat_world(obs))  # type: ignore[return-value]
+        return mixer.apply({"params": params["mixer"]}, values, _flat_global_state(obs))  # type: ignore[return-value]
 
     @nn.nowrap
     def predict(self, params: Params, obs: Observation, levels: Array | None = None) -> Array:
@@ -56,7 +60,7 @@ class QNetwork(Network, kw_only=True):
 
     @nn.nowrap
     def step(self, params: Params, carry: Carry, obs: Observation) -> tuple[Carry, Array]:
-        """The memory after `obs`, and the outputs."""
+        """The hidden state after `obs`, and the outputs."""
         return self.apply({"params": params}, obs, carry)  # type: ignore[return-value]
 
     @nn.nowrap
@@ -103,10 +107,10 @@ class QNetwork(Network, kw_only=True):
 
     def _for_each_action(self, hidden: Array, atoms: int) -> Array:
         actions = self.spec.actions.width
-        values = Dense(actions * atoms, 1.0, name="q_output")(hidden).reshape(-1, actions, atoms)
+        values = dense(hidden, actions * atoms, 1.0, "q_output").reshape(-1, actions, atoms)
         if not self.dueling:
             return values
-        state_value = Dense(atoms, 1.0, name="value_output")(hidden)[:, None]
+        state_value = dense(hidden, atoms, 1.0, "value_output")[:, None]
         return state_value + values - values.mean(1, keepdims=True)
 
     def _at_levels(self, features: Array, levels: Array) -> Array:
@@ -116,8 +120,8 @@ class QNetwork(Network, kw_only=True):
         depth = max(len(self.hidden_sizes) - 1, 0 if encodes else 1)
         psi = self.hidden_layers(features, self.hidden_sizes[:depth], "q")
         assert self.num_cosines is not None
-        embedding = Dense(psi.shape[-1], 1.0, name="level_embedding")
-        phi = nn.relu(embedding(cosines(levels.reshape(-1), self.num_cosines)))
+        basis = cosines(levels.reshape(-1), self.num_cosines)
+        phi = nn.relu(dense(basis, psi.shape[-1], 1.0, "level_embedding"))
         phi = phi.reshape(*levels.shape, -1)
         hidden = as_rows(psi[:, None] * phi, 2)
         hidden = self.hidden_layers(hidden, self.hidden_sizes[depth:], "quantile")
@@ -147,6 +151,31 @@ class QNetwork(Network, kw_only=True):
         return memory(as_rows(before, 2), encode(rows))
 
 
-def _flat_world(obs: Observation) -> Array:
-    assert obs.world is not None
-    return obs.world.reshape(len(obs.world), -1)
+def _flat_global_state(obs: Observation) -> Array:
+    assert obs.global_state is not None
+    return obs.global_state.reshape(len(obs.global_state), -1)
+
+
+class MonotonicMixer(nn.Module):
+    """QMIX's mixer (Rashid et al. 2018, arXiv 1803.11485, figure 2).
+
+    It has two layers over the agents' values, whose weights hypernetworks make from the global
+    state. None is negative, so each agent's best action is also best for the team.
+    """
+
+    size: int
+    hypernetwork_size: int
+
+    @nn.compact
+    def __call__(self, values: Array, state: Array) -> Array:
+        """The team's value `[rows]`, from `[rows, agents]` and `[rows, features]`."""
+
+        def made_from_state(count: int, gain: float, name: str) -> Array:
+            hidden = MLP((self.hypernetwork_size,), "relu", False, name=f"{name}_hidden")(state)
+            return dense(hidden, count, gain, name)
+
+        first = jnp.abs(made_from_state(values.shape[1] * self.size, _WEIGHT_GAIN, "first"))
+        second = jnp.abs(made_from_state(self.size, _WEIGHT_GAIN, "second"))
+        mixed = (values[..., None] * first.reshape(*values.shape, -1)).sum(1)
+        hidden = nn.elu(mixed + dense(state, self.size, _WEIGHT_GAIN, "first_bias"))
+        return (hidden * second).sum(1) + made_from_state(1, _WEIGHT_GAIN, "second_bias")[:, 0]

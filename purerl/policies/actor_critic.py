@@ -8,16 +8,16 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from purerl.aliases import Carry, Features, Key, Params, Shape, Tree
 from purerl.envs.actions import into_space
-from purerl.envs.agent_axis import spread_world
-from purerl.envs.spec import Observation, world_shape
-from purerl.kernels.keys import fast, split
+from purerl.envs.agent_axis import tile_global_state
+from purerl.envs.spec import Observation, global_state_shape
+from purerl.kernels.random import fast_random, split
 from purerl.maths.axes import along_last, leading_size
 from purerl.maths.distributions import OwnDistribution
 from purerl.networks.actor_critic import ActorCritic, Prediction
 from purerl.policies.base import Decision, Policy
-from purerl.policies.inputs import Normalizer, missing_world, network_input
+from purerl.policies.normalization import Normalizer, missing_global_state, network_input
+from purerl.types import Carry, Features, Key, Params, PyTree, Shape
 
 
 class Noise(NamedTuple):
@@ -38,7 +38,7 @@ class ActorCriticPolicy(Policy):
     value_scale: Array
     separate_agents: bool = struct.field(pytree_node=False)
 
-    def value(self, obs: Features, carry: Carry | None = None) -> Tree:
+    def value(self, obs: Features, carry: Carry | None = None) -> PyTree:
         """The critic's estimate, in the environment's reward units.
 
         MAPPO reads `obs["world_state"]` where the environment has one, and a privileged critic
@@ -46,7 +46,7 @@ class ActorCriticPolicy(Policy):
 
         Args:
             obs: An observation as the environment gives it, after any batch axes.
-            carry: A recurrent policy's memory, if not that of an episode's start.
+            carry: A recurrent policy's hidden state, if not that of an episode's start.
 
         Example:
             >>> a2c = purerl.make_algorithm(purerl.A2CConfig(env="CartPole-v1"))
@@ -56,14 +56,19 @@ class ActorCriticPolicy(Policy):
         value = self._on_user_batch(type(self)._value, carry or self.initial_carry(), obs)
         return self._of_those_in(obs, value)
 
+    def learned(self) -> dict[str, PyTree]:
+        """The fields that have a row for each agent, with `separate_agents`."""
+        names = ("params", "normalizer", "value_shift", "value_scale")
+        return {name: getattr(self, name) for name in names}
+
     def draw_noise(self, key: Key, batch: Shape) -> Noise:
         batch = (*batch, *self.spec.agent_axis)
         draw = jax.random.normal if self.spec.actions.choices is None else jax.random.gumbel
-        numbers = fast(draw)(key, (*batch, self.spec.actions.width), jnp.float32)
+        numbers = fast_random(draw)(key, (*batch, self.spec.actions.width), jnp.float32)
         return Noise(numbers, split(key, batch) if self.network.user_modules() else None)
 
     def decide(self, carry: Carry, obs: Observation, noise: Noise | None) -> Decision:
-        carry, action, log_prob = self._read(_sample, carry, self._with_world(obs), noise)
+        carry, action, log_prob = self._read(_sample, carry, self._with_global_state(obs), noise)
         # Our Gaussian works where the bounds are -1 and 1, so that one log-std suits any task.
         env_action = into_space(
             action,
@@ -74,9 +79,9 @@ class ActorCriticPolicy(Policy):
         )
         return Decision(carry, action, env_action, log_prob)
 
-    def _value(self, carry: Carry, obs: Observation) -> Tree:
-        if self._lacks_world(obs):
-            raise missing_world(self.spec)
+    def _value(self, carry: Carry, obs: Observation) -> PyTree:
+        if self._lacks_global_state(obs):
+            raise missing_global_state(self.spec)
         value = self._read(lambda prediction: prediction.value, carry, obs)
         value = along_last(self.value_shift, value) + along_last(self.value_scale, value) * value
         if not self.spec.agents:
@@ -84,15 +89,15 @@ class ActorCriticPolicy(Policy):
         return {name: value[:, column] for column, name in enumerate(self.spec.agent_names)}
 
     def _read(
-        self, reader: Callable[..., Tree], carry: Carry, obs: Observation, *extra: Tree
-    ) -> Tree:
+        self, reader: Callable[..., PyTree], carry: Carry, obs: Observation, *extra: PyTree
+    ) -> PyTree:
         def one_network(
             params: Params,
             normalizer: Normalizer | None,
             carry: Carry,
             obs: Observation,
-            extra: Tree,
-        ) -> Tree:
+            extra: PyTree,
+        ) -> PyTree:
             inputs = network_input(self.spec, normalizer, obs)
             return reader(self.network.predict(params, inputs, carry), *extra)
 
@@ -100,20 +105,20 @@ class ActorCriticPolicy(Policy):
             return one_network(self.params, self.normalizer, carry, obs, extra)
         each_agent = jax.vmap(one_network, in_axes=(0, 0, 1, 1, 1), out_axes=1)
         return each_agent(
-            self.params, self.normalizer, carry, spread_world(self.spec, obs, 1), extra
+            self.params, self.normalizer, carry, tile_global_state(self.spec, obs, 1), extra
         )
 
-    def _lacks_world(self, obs: Observation) -> bool:
-        shape = self.network.world_shape
-        return shape is not None and world_shape(self.spec, obs) != shape
+    def _lacks_global_state(self, obs: Observation) -> bool:
+        shape = self.network.global_state_shape
+        return shape is not None and global_state_shape(self.spec, obs) != shape
 
-    def _with_world(self, obs: Observation) -> Observation:
+    def _with_global_state(self, obs: Observation) -> Observation:
         """Acting needs no global state, so a blank one stands in if the right one is missing."""
-        if not self._lacks_world(obs):
+        if not self._lacks_global_state(obs):
             return obs
         shared_axis = (1,) if self.spec.agents else ()
-        shape = (leading_size(obs.features), *shared_axis, *(self.network.world_shape or ()))
-        return obs._replace(world=jnp.zeros(shape, jnp.float32))
+        shape = (leading_size(obs.features), *shared_axis, *(self.network.global_state_shape or ()))
+        return obs._replace(global_state=jnp.zeros(shape, jnp.float32))
 
 
 def _sample(prediction: Prediction, noise: Noise | None) -> tuple[Carry, Array, Array]:

@@ -8,18 +8,27 @@ import numpy as np
 from jax import Array
 
 from purerl import fields as checks
-from purerl.aliases import Features, Shape, Tree
-from purerl.envs import agent_axis, privileged
+from purerl.envs import agent_axis
 from purerl.envs.actions import observed_mask
 from purerl.envs.interface import PRIVILEGED_KEY, WORLD_KEY
-from purerl.envs.spec import Actions, Field, Observation, Spec, describe, path_name, show_shapes
+from purerl.envs.spec import (
+    Actions,
+    Field,
+    Observation,
+    Spec,
+    describe,
+    path_name,
+    show_shapes,
+    split_privileged,
+)
+from purerl.types import Features, PyTree, Shape
 
 
-def read_observation(spec: Spec, obs: Features, legal: Tree) -> tuple[Observation, Shape]:
+def read_observation(spec: Spec, obs: Features, legal: PyTree) -> tuple[Observation, Shape]:
     """The observation as training sees it, and the shape of the user's batch."""
     if not spec.agents:
         is_feature = any(field.path.split("/")[0] == PRIVILEGED_KEY for field in spec.fields)
-        obs, hidden = (obs, None) if is_feature else privileged.parted(obs)
+        obs, hidden = (obs, None) if is_feature else split_privileged(obs)
         features, batch = _read_features(spec.fields, obs, "obs")
         mask = _read_mask(spec.fields, spec.actions, features, legal, batch, "legal")
         if hidden is not None and hidden.shape[: len(batch)] != batch:
@@ -27,7 +36,7 @@ def read_observation(spec: Spec, obs: Features, legal: Tree) -> tuple[Observatio
                 f"obs[{PRIVILEGED_KEY!r}] has shape {hidden.shape}, and the rest of obs has the "
                 f"batch axes {batch}; give it the same ones"
             )
-        return Observation(features, mask, world=hidden), batch
+        return Observation(features, mask, global_state=hidden), batch
 
     names = spec.agent_names
     if not isinstance(obs, Mapping) or not (present := [name for name in names if name in obs]):
@@ -48,11 +57,15 @@ def read_observation(spec: Spec, obs: Features, legal: Tree) -> tuple[Observatio
         given = None if legal is None else legal.get(name)
         masks[name] = _read_mask(fields, actions, features[name], given, batch, f"legal[{name!r}]")
     stacked = agent_axis.stack_agents(features, names, len(batch))
-    world = agent_axis.world_state(features | {WORLD_KEY: obs.get(WORLD_KEY)}, names, batch)
-    return Observation(stacked, agent_axis.stack_masks(spec, masks, batch), None, world), batch
+    global_state = agent_axis.global_state_of(
+        features | {WORLD_KEY: obs.get(WORLD_KEY)}, names, batch
+    )
+    return Observation(
+        stacked, agent_axis.stack_masks(spec, masks, batch), None, global_state
+    ), batch
 
 
-def as_arrays(tree: Tree) -> Tree:
+def as_arrays(tree: PyTree) -> PyTree:
     """Lists of numbers become arrays, rather than pytrees of scalars."""
     return jax.tree.map(jnp.asarray, tree, is_leaf=lambda node: isinstance(node, list))
 

@@ -2,23 +2,22 @@
 
 import functools
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from purerl.aliases import Carry, Features, Key, Params, Shape, Tree
 from purerl.envs.actions import as_declared
 from purerl.envs.spec import Bounds, Observation, Spec
-from purerl.kernels.keys import as_key
+from purerl.kernels.random import as_key, split
 from purerl.networks.base import Network
 from purerl.policies.arguments import as_arrays, check_finite, read_observation
-from purerl.policies.export import export_policy
-from purerl.policies.inputs import Normalizer
-from purerl.policies.saving import save_policy
+from purerl.policies.normalization import Normalizer
+from purerl.policies.saving import export_policy, save_policy
 from purerl.storage.files import StrPath
+from purerl.types import Carry, Features, Key, Params, PyTree, Shape
 
 
 class Decision(NamedTuple):
@@ -32,6 +31,25 @@ class Decision(NamedTuple):
     env_action: Array
     log_prob: Array | None = None
     value: Array | None = None
+
+
+@runtime_checkable
+class Actor(Protocol):
+    """What a rollout needs of a policy. Noise is apart, so that it can be drawn all at once."""
+
+    def initial_carry(self, batch_shape: Any, /) -> Carry: ...
+
+    def draw_noise(self, key: Key, batch: Shape, /) -> PyTree: ...
+
+    def decide(self, carry: Carry, obs: Observation, noise: PyTree, /) -> Decision: ...
+
+
+def as_actor(policy: Any) -> Actor:
+    if isinstance(policy, Actor):
+        return policy
+    if not hasattr(policy, "act"):
+        raise ValueError(f"policy must be a Policy, such as result.policy; got {type(policy)}")
+    return _UserPolicy(policy)
 
 
 class Policy(struct.PyTreeNode):
@@ -50,13 +68,13 @@ class Policy(struct.PyTreeNode):
     normalizer: Normalizer | None
     bounds: Bounds | None
 
-    def act(self, obs: Features, key: Key | None = None, legal: Tree = None) -> Tree:
+    def act(self, obs: Features, key: Key | None = None, legal: PyTree = None) -> PyTree:
         """Choose an action.
 
         Args:
             obs: An observation as the environment gives it, after any batch axes.
             key: Without one the action is greedy, and with one it is sampled.
-            legal: Booleans, `[..., actions]`, in place of any mask in the observation.
+            legal: An action mask, `[..., actions]`, in place of any in the observation.
 
         Example:
             >>> policy.act(np.zeros((2, 4)), legal=np.eye(2, dtype=bool)).tolist()
@@ -64,13 +82,13 @@ class Policy(struct.PyTreeNode):
         """
         if self.initial_carry():
             raise ValueError(
-                "this policy is recurrent, so it needs its memory: start from "
+                "this policy is recurrent, so it needs its hidden state: start from "
                 "carry = policy.initial_carry(), then carry, action = policy.step(carry, obs)"
             )
         return self.step({}, obs, key, legal)[1]
 
     def initial_carry(self, batch_shape: int | Shape = ()) -> Carry:
-        """The memory at the start of an episode. It is empty for a feed-forward policy.
+        """The hidden state at the start of an episode. It is empty for a feed-forward policy.
 
         Args:
             batch_shape: The batch axes of the observations that will come with it.
@@ -83,9 +101,9 @@ class Policy(struct.PyTreeNode):
         return self.network.initial_carry((*batch, *self.spec.agent_axis))
 
     def step(
-        self, carry: Carry, obs: Features, key: Key | None = None, legal: Tree = None
-    ) -> tuple[Carry, Tree]:
-        """Like `act`, but takes the memory, and returns `(carry, action)`.
+        self, carry: Carry, obs: Features, key: Key | None = None, legal: PyTree = None
+    ) -> tuple[Carry, PyTree]:
+        """Like `act`, but takes the hidden state, and returns `(carry, action)`.
 
         Args:
             carry: From `initial_carry` at an episode's start, and then from the last `step`.
@@ -134,11 +152,11 @@ class Policy(struct.PyTreeNode):
     def spec(self) -> Spec:
         return self.network.spec
 
-    def draw_noise(self, key: Key, batch: Shape) -> Tree:
+    def draw_noise(self, key: Key, batch: Shape) -> PyTree:
         """The randomness for `decide`. `batch` leaves out the agent axis."""
         raise NotImplementedError
 
-    def decide(self, carry: Carry, obs: Observation, noise: Tree) -> Decision:
+    def decide(self, carry: Carry, obs: Observation, noise: PyTree) -> Decision:
         """Act on `[rows]` or `[rows, agents]` of observations; greedily if `noise` is None."""
         raise NotImplementedError
 
@@ -157,19 +175,19 @@ class Policy(struct.PyTreeNode):
                 "pass the environment and env_kwargs that it was trained with"
             )
 
-    def _of_those_in(self, obs: Features, by_agent: Tree) -> Tree:
+    def _of_those_in(self, obs: Features, by_agent: PyTree) -> PyTree:
         if not self.spec.agents:
             return by_agent
         return {name: by_agent[name] for name in self.spec.agent_names if name in obs}
 
     def _on_user_batch(
         self,
-        function: Callable[..., Tree],
+        function: Callable[..., PyTree],
         carry: Carry,
         obs: Features,
-        legal: Tree = None,
-        *extra: Tree,
-    ) -> Tree:
+        legal: PyTree = None,
+        *extra: PyTree,
+    ) -> PyTree:
         self.check_single()
         obs = as_arrays(obs)
         check_finite(obs)
@@ -178,13 +196,13 @@ class Policy(struct.PyTreeNode):
 
 @functools.partial(jax.jit, static_argnums=0)
 def _on_rows(
-    function: Callable[..., Tree],
+    function: Callable[..., PyTree],
     policy: Policy,
     carry: Carry,
     obs: Features,
-    legal: Tree,
-    *extra: Tree,
-) -> Tree:
+    legal: PyTree,
+    *extra: PyTree,
+) -> PyTree:
     """Call `function` with the user's batch axes, however many, flattened to one."""
     obs, batch = read_observation(policy.spec, obs, legal)
     if not isinstance(carry or {}, dict) or set(carry or {}) != set(policy.initial_carry()):
@@ -199,7 +217,23 @@ def _on_rows(
     return jax.tree.map(lambda leaf: leaf.reshape((*batch, *leaf.shape[1:])), result)
 
 
-def _step(policy: Policy, carry: Carry, obs: Observation, key: Key | None) -> tuple[Carry, Tree]:
+def _step(policy: Policy, carry: Carry, obs: Observation, key: Key | None) -> tuple[Carry, PyTree]:
     rows = len(jax.tree.leaves(obs)[0])
     decision = policy.decide(carry, obs, None if key is None else policy.draw_noise(key, (rows,)))
     return decision.carry, as_declared(policy.spec, decision.env_action)
+
+
+class _UserPolicy(NamedTuple):
+    """A user's own policy needs only `act(obs, key)`, for a batch."""
+
+    policy: Any
+
+    def initial_carry(self, batch_shape: int) -> Carry:
+        return {}
+
+    def draw_noise(self, key: Key, batch: Shape) -> Key:
+        return split(key, batch)
+
+    def decide(self, carry: Carry, obs: Observation, noise: Key | None) -> Decision:
+        action = self.policy.act(obs.features, None if noise is None else noise[0])
+        return Decision(carry, action, action)

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from purerl.aliases import Carry, Features, Key, Shape
 from purerl.envs.actions import into_space
-from purerl.envs.spec import Observation, world_shape
-from purerl.kernels.keys import fast
+from purerl.envs.spec import Observation, global_state_shape
+from purerl.kernels.random import fast_random
 from purerl.networks.continuous import ActorAndCritics
 from purerl.policies.base import Decision, Policy
-from purerl.policies.inputs import missing_world, network_input
+from purerl.policies.normalization import missing_global_state, network_input
+from purerl.types import Carry, Features, Key, Shape
 
 
 class ContinuousPolicy(Policy):
@@ -32,7 +32,7 @@ class ContinuousPolicy(Policy):
 
         Args:
             obs: An observation as the environment gives it, after any batch axes.
-            carry: Empty, since these policies have no memory.
+            carry: Empty, since these policies are not recurrent.
 
         Example:
             >>> td3 = purerl.make_algorithm(purerl.TD3Config(env="Pendulum-v1"))
@@ -42,10 +42,10 @@ class ContinuousPolicy(Policy):
         return self._on_user_batch(_value, carry or {}, obs)
 
     def draw_noise(self, key: Key, batch: Shape) -> Array:
-        return fast(jax.random.normal)(key, (*batch, self.spec.actions.width), jnp.float32)
+        return fast_random(jax.random.normal)(key, (*batch, self.spec.actions.width), jnp.float32)
 
     def decide(self, carry: Carry, obs: Observation, noise: Array | None) -> Decision:
-        inputs = network_input(self.spec, self.normalizer, obs._replace(world=None))
+        inputs = network_input(self.spec, self.normalizer, obs._replace(global_state=None))
         actor, log_prob = self.params["actor"], None
         if noise is None:
             action = self.network.action(actor, inputs)
@@ -60,7 +60,7 @@ class ContinuousPolicy(Policy):
 
 def _value(policy: ContinuousPolicy, carry: Carry, obs: Observation) -> Array:
     network, params = policy.network, policy.params
-    if network.world_shape not in (None, world_shape(policy.spec, obs)):
-        raise missing_world(policy.spec)
+    if network.global_state_shape not in (None, global_state_shape(policy.spec, obs)):
+        raise missing_global_state(policy.spec)
     inputs = network_input(policy.spec, policy.normalizer, obs)
     return network.values(params["critics"], inputs, network.action(params["actor"], inputs)).min(0)

@@ -4,32 +4,31 @@ import hashlib
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import safetensors.numpy
 from flax.traverse_util import unflatten_dict
 
-from purerl.aliases import Foreign, Tree
 from purerl.envs.spec import Actions, Agent, Bounds, Field, Observation, Part, Spec
-from purerl.maths.statistics import Moments
 from purerl.networks.own_modules import by_role, class_name
 from purerl.networks.q_heads import QHead
 from purerl.policies.actor_critic import ActorCriticPolicy
 from purerl.policies.base import Policy
 from purerl.policies.continuous import ContinuousPolicy
 from purerl.policies.divergence import is_finite
-from purerl.policies.inputs import Normalizer
-from purerl.policies.lineup import Lineup
+from purerl.policies.multi_agent import MultiAgentPolicy
+from purerl.policies.normalization import Moments, Normalizer
 from purerl.policies.q import QPolicy
-from purerl.policies.saving import DESCRIPTION, WEIGHTS, kind_of, stored_seats
-from purerl.policies.together import Seat
+from purerl.policies.saving import DESCRIPTION, WEIGHTS, kind_of, stored_members
 from purerl.storage import files
+from purerl.types import PyTree
 
 _KINDS = {policy._kind: policy for policy in (ActorCriticPolicy, QPolicy, ContinuousPolicy)}
 
 
-def load_policy(path: files.StrPath, *, network: Foreign = None) -> Policy:
+def load_policy(path: files.StrPath, *, network: Any = None) -> Policy:
     """Read a saved policy.
 
     Args:
@@ -66,8 +65,8 @@ def load_policy(path: files.StrPath, *, network: Foreign = None) -> Policy:
 
 
 def is_storable(policy: object) -> bool:
-    if type(policy) is Lineup:
-        return all(is_storable(seat.player) for seat in stored_seats(policy))
+    if type(policy) is MultiAgentPolicy:
+        return all(map(is_storable, stored_members(policy).values()))
     return any(
         type(policy) is kind and type(policy.network) is kind._network_class  # type: ignore[attr-defined]
         for kind in _KINDS.values()
@@ -75,10 +74,10 @@ def is_storable(policy: object) -> bool:
 
 
 def rebuild(
-    description: Mapping[str, Tree], arrays: Mapping[str, Tree], network: Foreign
+    description: Mapping[str, PyTree], arrays: Mapping[str, PyTree], network: Any
 ) -> Policy:
-    if description["kind"] == Lineup._kind:
-        return _lineup(description, arrays, network)
+    if description["kind"] == MultiAgentPolicy._kind:
+        return _multi_agent(description, arrays, network)
     description = _upgraded(description)
     policy_class = _KINDS[description["kind"]]
     modules = _own_modules(description["own_modules"], network, policy_class._network_class.roles)
@@ -93,27 +92,32 @@ def rebuild(
     return policy_class(network=network, **tree, **description["options"])
 
 
-def read_spec(description: Mapping[str, Tree]) -> Spec:
+def read_spec(description: Mapping[str, PyTree]) -> Spec:
     agents = tuple(Agent(agent["name"], *_read_spaces(agent)) for agent in description["agents"])
     return Spec(*_read_spaces(description), agents)
 
 
-def _lineup(
-    description: Mapping[str, Tree], arrays: Mapping[str, Tree], network: Foreign
-) -> Lineup:
-    learning: list[Seat] = []
-    frozen: list[Seat] = []
-    for index, member in enumerate(description["members"]):
-        own = files.under(f"members/{index}/", arrays)
-        policy = rebuild(member, own, None if member["frozen"] else network)
-        seat = Seat(str(index), tuple(member["acts_for"]), policy)
-        (frozen if member["frozen"] else learning).append(seat)
-    return Lineup.of(read_spec(description), learning, frozen)
+def _multi_agent(
+    description: Mapping[str, PyTree], arrays: Mapping[str, PyTree], network: Any
+) -> MultiAgentPolicy:
+    members = {str(index): member for index, member in enumerate(description["members"])}
+    frozen = [name for name, member in members.items() if member["frozen"]]
+    policies = {
+        name: rebuild(
+            member, files.under(f"members/{name}/", arrays), None if name in frozen else network
+        )
+        for name, member in members.items()
+    }
+    agents = {name: tuple(member["acts_for"]) for name, member in members.items()}
+    return MultiAgentPolicy.of(read_spec(description), policies, agents, frozen).flattened()
 
 
-def _upgraded(description: Mapping[str, Tree]) -> Mapping[str, Tree]:
-    """Version 1 had no heads, and noted in the network whether its distribution was a user's."""
+def _upgraded(description: Mapping[str, PyTree]) -> Mapping[str, PyTree]:
     network = dict(description["network"])
+    # Up to version 2, the global state was called the world.
+    if "world_shape" in network:
+        network["global_state_shape"] = network.pop("world_shape")
+    # Version 1 had no heads, and noted in the network whether its distribution was a user's.
     network.pop("foreign_distribution", None)
     if "num_quantiles" not in network:
         return {**description, "network": network}
@@ -123,7 +127,7 @@ def _upgraded(description: Mapping[str, Tree]) -> Mapping[str, Tree]:
     return {**description, "network": network, "head": head}
 
 
-def _own_modules(stored: Mapping[str, str], network: Foreign, roles: tuple[str, ...]) -> Tree:
+def _own_modules(stored: Mapping[str, str], network: Any, roles: tuple[str, ...]) -> PyTree:
     modules = by_role(network, roles)
     if modules.keys() != stored.keys():
         wanted = ", ".join(f"{role}: {name}" for role, name in stored.items())
@@ -139,7 +143,7 @@ def _own_modules(stored: Mapping[str, str], network: Foreign, roles: tuple[str, 
     return modules
 
 
-def _head(described: Mapping[str, Tree], arrays: Mapping[str, Tree]) -> QHead:
+def _head(described: Mapping[str, PyTree], arrays: Mapping[str, PyTree]) -> QHead:
     settings = _with_tuples(described)
     kind = settings.pop("kind")
     # A notebook may have defined the class several times, and the last is the one in use.
@@ -158,12 +162,13 @@ def _family(cls: type[QHead]) -> Iterator[type[QHead]]:
         yield from _family(child)
 
 
-def _normalizer(stored: Mapping[str, Tree] | None, spec: Spec) -> Normalizer | None:
+def _normalizer(stored: Mapping[str, PyTree] | None, spec: Spec) -> Normalizer | None:
     if stored is None:
         return None
+    global_state = stored.get("global_state", stored.get("world"))  # Its name up to version 2.
     return Normalizer(
         tuple(Moments(**stored["features"][str(index)]) for index in range(len(spec.fields))),
-        Moments(**stored["world"]) if "world" in stored else None,
+        global_state and Moments(**global_state),
         stored.get("clip"),
     )
 
@@ -178,13 +183,13 @@ def _check_that_it_acts(policy: Policy, file: Path) -> None:
         raise files.damaged(file, f"it does not describe its weights: {error}") from error
 
 
-def _read_spaces(described: Mapping[str, Tree]) -> tuple[tuple[Field, ...], Actions]:
+def _read_spaces(described: Mapping[str, PyTree]) -> tuple[tuple[Field, ...], Actions]:
     fields = tuple(Field(**_with_tuples(field)) for field in described["observation"])
     actions = Actions(**_with_tuples(described["actions"]))
     return fields, actions._replace(parts=tuple(Part(*part) for part in actions.parts))
 
 
-def _with_tuples(value: Tree) -> Tree:
+def _with_tuples(value: PyTree) -> PyTree:
     if isinstance(value, Mapping):
         return {name: _with_tuples(each) for name, each in value.items()}
     return tuple(map(_with_tuples, value)) if isinstance(value, list | tuple) else value

@@ -8,16 +8,16 @@ from flax import struct
 from jax import Array
 
 from purerl import fields
-from purerl.aliases import Carry, Features, Key, Shape, Tree
 from purerl.envs.actions import into_space
 from purerl.envs.agent_axis import own_actions
 from purerl.envs.spec import Observation
-from purerl.kernels.categorical import best, chosen
-from purerl.kernels.keys import fast
+from purerl.kernels.random import fast_random
+from purerl.maths.distributions import best, chosen
 from purerl.networks.q_heads import QHead, no_distribution
 from purerl.networks.q_network import QNetwork
 from purerl.policies.base import Decision, Policy
-from purerl.policies.inputs import network_input
+from purerl.policies.normalization import network_input
+from purerl.types import Carry, Features, Key, PyTree, Shape
 
 
 class QPolicy(Policy):
@@ -31,12 +31,12 @@ class QPolicy(Policy):
     epsilon: Array
     tail_fraction: Array | None = None
 
-    def q_values(self, obs: Features, carry: Carry | None = None) -> Tree:
+    def q_values(self, obs: Features, carry: Carry | None = None) -> PyTree:
         """The expected return of each action, `[..., actions]`; for a team, by agent name.
 
         Args:
             obs: An observation as the environment gives it, after any batch axes.
-            carry: A recurrent policy's memory, if not that of an episode's start.
+            carry: A recurrent policy's hidden state, if not that of an episode's start.
 
         Example:
             >>> policy.q_values(np.zeros((8, 4))).shape
@@ -76,7 +76,7 @@ class QPolicy(Policy):
 
     def draw_noise(self, key: Key, batch: Shape) -> Array:
         shape = (*batch, *self.spec.agent_axis, 1 + self.spec.actions.width)
-        return fast(jax.random.uniform)(key, shape, jnp.float32)
+        return fast_random(jax.random.uniform)(key, shape, jnp.float32)
 
     def decide(self, carry: Carry, obs: Observation, noise: Array | None) -> Decision:
         carry, output = _step(self, carry, obs)
@@ -90,7 +90,7 @@ class QPolicy(Policy):
         env_action = into_space(action, action.shape, self.spec.actions, self.bounds)
         return Decision(carry, action, env_action, value=value)
 
-    def _q_values(self, carry: Carry, obs: Observation) -> Tree:
+    def _q_values(self, carry: Carry, obs: Observation) -> PyTree:
         values = self.head.values(_outputs(self, carry, obs))
         return own_actions(self.spec, values) if self.spec.agents else values
 
@@ -100,7 +100,7 @@ class QPolicy(Policy):
 
 
 def _step(policy: QPolicy, carry: Carry, obs: Observation) -> tuple[Carry, Array]:
-    inputs = network_input(policy.spec, policy.normalizer, obs._replace(world=None))
+    inputs = network_input(policy.spec, policy.normalizer, obs._replace(global_state=None))
     return policy.network.step(policy.params, carry, inputs)
 
 

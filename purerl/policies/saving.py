@@ -1,21 +1,26 @@
-"""A policy as a folder: `policy.json` describes it, and `weights.safetensors` holds its arrays."""
+"""Writing a policy: as a folder with its description and its arrays, or as a StableHLO program."""
 
 import dataclasses
 import hashlib
+from collections.abc import Callable
 
 import jax
+import jax.export
+import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
+from flax.traverse_util import unflatten_dict
 
-from purerl.aliases import Tree
-from purerl.envs.spec import Actions, Field, path_name
+from purerl.envs.spec import Actions, Field, Spec, path_name
 from purerl.networks.own_modules import class_name
 from purerl.storage import files
+from purerl.types import Carry, PyTree
 
+_OTHER_FORMATS = ".onnx .tflite .pb .h5 .keras .pt .pth .safetensors .npz .pkl .mlmodel".split()
 DESCRIPTION, WEIGHTS = "policy.json", "weights.safetensors"
 
 
-def save_policy(policy: Tree, path: files.StrPath) -> None:
+def save_policy(policy: PyTree, path: files.StrPath) -> None:
     folder = files.as_path(path)
     weights = safetensors.numpy.save(named_arrays(policy))
     description = describe(policy) | {"weights_sha256": hashlib.sha256(weights).hexdigest()}
@@ -24,25 +29,26 @@ def save_policy(policy: Tree, path: files.StrPath) -> None:
     )
 
 
-def named_arrays(tree: Tree) -> dict[str, np.ndarray]:
-    if hasattr(tree, "seats"):
-        tree = {"members": [seat.player for seat in stored_seats(tree)]}
+def named_arrays(tree: PyTree) -> dict[str, np.ndarray]:
+    if hasattr(tree, "members"):
+        tree = {"members": list(stored_members(tree).values())}
     return {
         path_name(path): np.array(leaf, order="C") for path, leaf in jax.tree.leaves_with_path(tree)
     }
 
 
-def describe(policy: Tree) -> dict[str, object]:
+def describe(policy: PyTree) -> dict[str, object]:
     spec = policy.spec
     description = {
         "kind": policy._kind,
         **_spaces(spec.fields, spec.actions),
         "agents": [{"name": own.name, **_spaces(own.fields, own.actions)} for own in spec.agents],
     }
-    if hasattr(policy, "seats"):
+    if hasattr(policy, "members"):
+        agents, frozen = policy.agents, policy.network.frozen
         members = [
-            {"acts_for": agents, "frozen": name in policy.network.frozen, **describe(member)}
-            for name, agents, member in stored_seats(policy)
+            {"acts_for": agents[name], "frozen": name in frozen, **describe(member)}
+            for name, member in stored_members(policy).items()
         ]
         return description | {"members": members}
     modules = policy.network.user_modules()
@@ -56,21 +62,21 @@ def describe(policy: Tree) -> dict[str, object]:
     return description
 
 
-def stored_seats(lineup: Tree) -> list[Tree]:
+def stored_members(joint: PyTree) -> dict[str, PyTree]:
     """Code is never stored, and a loader is given only the learners' modules again."""
-    return [
-        seat
-        for seat in lineup.seats
-        if seat.name not in lineup.network.frozen or is_self_contained(seat.player)
-    ]
+    return {
+        name: member
+        for name, member in joint.policies.items()
+        if name not in joint.network.frozen or is_self_contained(member)
+    }
 
 
-def is_self_contained(policy: Tree) -> bool:
+def is_self_contained(policy: PyTree) -> bool:
     """Whether it can be loaded with no code of the user's."""
     if not hasattr(policy, "network"):
         return False
-    if hasattr(policy, "seats"):
-        return all(is_self_contained(seat.player) for seat in policy.seats)
+    if hasattr(policy, "members"):
+        return all(map(is_self_contained, policy.policies.values()))
     parts = (policy, policy.network, getattr(policy, "head", policy))
     ours = all(type(part).__module__.startswith("purerl.") for part in parts)
     return ours and not policy.network.user_modules()
@@ -81,7 +87,7 @@ def kind_of(cls: type) -> str:
     return vars(cls).get("kind", cls.__name__)
 
 
-def _static_fields(node: Tree) -> dict[str, object]:
+def _static_fields(node: PyTree) -> dict[str, object]:
     return {
         field.name: getattr(node, field.name)
         for field in dataclasses.fields(node)
@@ -91,3 +97,29 @@ def _static_fields(node: Tree) -> dict[str, object]:
 
 def _spaces(fields: tuple[Field, ...], actions: Actions) -> dict[str, object]:
     return {"observation": [field._asdict() for field in fields], "actions": actions._asdict()}
+
+
+def export_policy(
+    act: Callable[..., PyTree], spec: Spec, carry: Carry, path: files.StrPath
+) -> None:
+    """The program takes a float32 batch of any size: `obs`, or `carry, obs` if it is recurrent."""
+    file = files.as_path(path)
+    if file.suffix.lower() in _OTHER_FORMATS:
+        raise ValueError(
+            f"path ends in {file.suffix}, but export writes JAX's own format and no other; "
+            "use a name such as policy.jax"
+        )
+    (batch,) = jax.export.symbolic_shape("batch")
+
+    def shapes(fields: tuple[Field, ...]) -> PyTree:
+        leaves = {
+            each.path: jax.ShapeDtypeStruct((batch, *each.shape), jnp.float32) for each in fields
+        }
+        return leaves[""] if "" in leaves else unflatten_dict(leaves, sep="/")
+
+    obs = {agent.name: shapes(agent.fields) for agent in spec.agents} or shapes(spec.fields)
+    carry = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((batch, *leaf.shape), leaf.dtype), carry)
+    program = jax.jit(jax.vmap(lambda *inputs: act(*inputs)))
+    arguments = (carry, obs) if carry else (obs,)
+    exported = jax.export.export(program, platforms=("cpu", "cuda", "tpu"))(*arguments)
+    files.write_whole({file: bytes(exported.serialize())})

@@ -8,14 +8,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from purerl.aliases import Tree
+from purerl.types import PyTree
 from purerl.version import __version__
 
 StrPath = str | os.PathLike[str]
 JsonObject = dict[str, Any]
 
 PARTIAL_SUFFIX = ".partial"
-VERSIONS = {"policy": 2, "run": 2, "results": 2, "checkpoint": 2, "config": 1, "episodes": 1}
+VERSIONS = {"policy": 3, "run": 2, "results": 3, "checkpoint": 3, "config": 1, "episodes": 1}
 
 
 def as_path(path: StrPath) -> Path:
@@ -88,7 +88,7 @@ def check_version(kind: str, version: object, path: Path) -> None:
         )
 
 
-def under(prefix: str, arrays: Mapping[str, Tree]) -> dict[str, Tree]:
+def under(prefix: str, arrays: Mapping[str, PyTree]) -> dict[str, PyTree]:
     """The arrays whose names start with `prefix`, without it."""
     return {
         name.removeprefix(prefix): each for name, each in arrays.items() if name.startswith(prefix)

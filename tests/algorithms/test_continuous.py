@@ -14,10 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import purerl
 from purerl.algorithms import CONFIGS, sac, td3
+from purerl.core.off_policy import Batch
+from purerl.core.train_state import TrainState
 from purerl.kernels.occasional import only_if
-from purerl.learning.continuous import Learners, critic_loss
-from purerl.learning.learner import Learner
-from purerl.learning.replayed import Batch
 from purerl.maths.distributions import TanhGaussian
 from tests.suites.test_privileged import SECRETS, VISIBLE, Lottery
 from tests.toys import CONTINUOUS, KEY, Bandit, Toy, assert_close, normal, on, quickly, row, small
@@ -42,7 +41,9 @@ class Lines:
 
 def learners(actor, target_actor):
     online, frozen = jnp.array([7.0, 9.0]), jnp.array([4.0, 2.0])
-    return Learners(Learner(actor, None, 0, target_actor), Learner(online, None, 0, frozen), None)
+    return TrainState(
+        {"actor": actor, "critics": online}, None, 0, {"actor": target_actor, "critics": frozen}
+    )
 
 
 def step(discount=0.5):
@@ -68,7 +69,7 @@ def test_sacs_target_and_actor_loss_by_hand():
     log_prob = LOG_DENSITY_AT_THE_MEAN - math.log(0.75)
     assert_allclose(sac.target(now, step(), noise, 2, Lines()), 1 + (11 - 2 * log_prob) / 2, 1e-6)
     assert sac.target(learners(np.nan, None), step(discount=0), noise, 2, Lines()) == 1
-    mean, details = sac.actor_loss(now.actor.params, now.critics.params, step(), noise, 2, Lines())
+    mean, details = sac.actor_loss(*now.params.values(), step(), noise, 2, Lines())
     assert_allclose([mean, details["entropy"][0]], [2 * log_prob - 13.5, -log_prob], 1e-6)
 
 
@@ -83,7 +84,7 @@ def test_td3_smooths_and_clips_the_target_actors_action(greedy, noise, least_val
 
 def test_the_critics_loss_and_td3s_actor_loss_by_hand():
     critics = jnp.array([4.0, 2.0])
-    mean, details = critic_loss(critics, step(), jnp.array([14.0]), Lines())
+    mean, details = sac.loss(critics, step(), jnp.array([14.0]), Lines())
     assert (mean, details["priority"][0]) == (2**2 + 3**2, 2.5)
     assert td3.actor_loss(0.5, critics, step(), Lines())[0] == -12
 
@@ -98,8 +99,9 @@ def test_td3s_delay_and_schedule_count_updates():
         learning_rate=0.12,
     )
     result = quickly(jax.vmap(purerl.make_train(config)))(jax.random.split(KEY))
-    for learner, steps in zip(result.state.learner, (6, 12), strict=False):
-        assert learner.updates.tolist() == learner.opt_state[0].count.tolist() == [steps] * 2
+    learner = result.state.agent.learner
+    assert learner.updates.tolist() == learner.opt_state["critics"][0].count.tolist() == [12] * 2
+    assert learner.opt_state["actor"][0].count.tolist() == [6] * 2
     assert_allclose(result.metrics["learning_rate"][0], [0.11, 0.08, 0.05, 0.02], 1e-5)
 
 
@@ -109,19 +111,20 @@ def test_td3_moves_its_actor_and_targets_only_when_due_and_at_the_runs_rate():
     states, advance = [quickly(algorithm.init)(KEY)], quickly(algorithm.step)
     for _ in range(2):
         states.append(advance(states[-1])[0])
-    start, first, second = (state.learner for state in states)
-    assert_close((first.actor, first.critics.target_params), (start.actor, start.critics.params), 0)
-    for before, after in zip(start[:2], second[:2], strict=True):
-        assert_close(
-            after.target_params, optax.incremental_update(after.params, before.params, 0.25), 1e-6
-        )
+    start, first, second = (state.agent.learner for state in states)
+    for field in ("params", "opt_state"):
+        assert_close(getattr(first, field)["actor"], getattr(start, field)["actor"], 0)
+    assert_close(first.target_params, start.params, 0)
+    assert_close(
+        second.target_params, optax.incremental_update(second.params, start.params, 0.25), 1e-6
+    )
 
     # Adam's first step is as long as its rate, and the actor's comes after 1 update of 10.
     def longest(after, before):
         return max(abs(leaf).max() for leaf in jax.tree.leaves(optax.tree.sub(after, before)))
 
-    assert longest(first.critics.params, start.critics.params) == pytest.approx(0.01, 1e-3)
-    assert longest(second.actor.params, start.actor.params) == pytest.approx(0.09, 1e-3)
+    assert longest(first.params["critics"], start.params["critics"]) == pytest.approx(0.01, 1e-3)
+    assert longest(second.params["actor"], start.params["actor"]) == pytest.approx(0.09, 1e-3)
 
 
 def test_skipped_work_equals_a_choice_even_when_seeds_disagree():

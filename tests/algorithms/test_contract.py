@@ -14,6 +14,8 @@ from numpy.testing import assert_array_equal
 import purerl
 from purerl import fields
 from purerl.algorithms import CONFIGS
+from purerl.arguments import make_setup
+from purerl.driver import log_timesteps
 from tests.toys import (
     CONTINUOUS,
     KEY,
@@ -126,7 +128,7 @@ def test_every_field_changes_the_computation(algorithm):
         return re.sub(r"0x[0-9a-f]+", "", str(traced)), str(traced.consts)
 
     base = everything_on(algorithm)
-    setup = purerl.training.make_setup(base, wide_env(algorithm), None, None, None, None, None)
+    setup = make_setup(base, env=wide_env(algorithm))
     parents = {"ippo": purerl.A2CConfig, "pqn": purerl.Config, "td3": purerl.SACConfig}
     parents["qmix"] = purerl.VDNConfig
     parent = (parents | dict.fromkeys(["a2c", "dqn", "sac"])).get(algorithm, purerl.DQNConfig)
@@ -188,10 +190,10 @@ def test_counts_pass_two_to_the_31():
     config = small("dqn", total_timesteps=2**33)
     algorithm = purerl.make_algorithm(config)
     state = row(three_runs("dqn").state, 0)
-    learner = state.learner._replace(updates=jnp.int32(2**27 + 5))
+    learner = state.agent.learner._replace(updates=jnp.int32(2**27 + 5))
     state = state._replace(agent=state.agent._replace(learner=learner))
     assert_array_equal(algorithm.policy(state).epsilon, np.float32(config.epsilon_end))
-    timesteps = purerl.driver.log_timesteps(config)
+    timesteps = log_timesteps(config)
     assert timesteps[-1] == 2**33 and (np.diff(timesteps) > 0).all()
     assert jax.eval_shape(purerl.make_train(config), KEY).metrics["timesteps"].dtype == jnp.float32
 

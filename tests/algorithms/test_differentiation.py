@@ -71,5 +71,5 @@ def test_an_optimizer_may_read_the_loss():
     config = purerl.A2CConfig(env="CartPole-v1")
     algorithm = purerl.make_algorithm(config, optimizer=plateau)
     state, metrics = quickly(lambda: algorithm.step(algorithm.init(KEY)))()
-    best = optax.tree.get(state.learner.opt_state, "best_value")
+    best = optax.tree.get(state.agent.learner.opt_state, "best_value")
     assert best == pytest.approx(float(metrics["loss"]), rel=1e-5)

@@ -10,7 +10,7 @@ import purerl
 from purerl.algorithms import CONFIGS
 from tests.toys import CONTINUOUS, KEY, row
 
-pytestmark = pytest.mark.usefixtures("optimized")
+pytestmark = [pytest.mark.learning, pytest.mark.usefixtures("optimized")]
 
 
 @pytest.mark.parametrize("algorithm", ["a2c", "ppo", "dqn", "qrdqn"])

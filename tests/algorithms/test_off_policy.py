@@ -5,11 +5,11 @@ import optax
 import pytest
 import rlax
 from numpy.testing import assert_allclose
-from purerl.algorithms.learner import Learner
-from purerl.algorithms.off_policy import Batch
 
 import purerl
 from purerl.algorithms import dqn, qrdqn
+from purerl.core.off_policy import Batch
+from purerl.core.train_state import TrainState
 from purerl.envs.spec import Observation
 from tests.toys import KEY, Toy, assert_close, clock, on, quickly, small
 
@@ -28,7 +28,7 @@ def test_the_target_respects_legal_actions(module, atoms, double_q):
     next_obs = Observation("next", jnp.array([[True, False], [False, False]]))
     batch = Batch(None, None, jnp.array([0.0, 7]), jnp.array([0.5, 0]), next_obs)
     targets, _ = module.target(
-        Learner(params, None, 0, params), batch, Table(), purerl.DQNConfig(double_q=double_q)
+        TrainState(params, None, 0, params), batch, Table(), purerl.DQNConfig(double_q=double_q)
     )
     assert targets.ravel().tolist() == [0.5, 7]
 
@@ -42,10 +42,10 @@ def test_losses_agree_with_rlax(double_q):
         jnp.asarray(rng.random((2, 16))),
     )
     batch = Batch(Observation("now"), action, reward, discount, Observation("next"))
-    judge = online if double_q else frozen
+    selector_q = online if double_q else frozen
 
     def ours(module, config, reduce):
-        state = Learner(
+        state = TrainState(
             {"now": reduce(now), "next": reduce(online)}, None, 0, {"next": reduce(frozen)}
         )
         targets, _ = module.target(state, batch, Table(), config)
@@ -53,12 +53,12 @@ def test_losses_agree_with_rlax(double_q):
 
     levels = jnp.tile((jnp.arange(5) + 0.5) / 5, (16, 1))
     expected = jax.vmap(lambda *x: rlax.quantile_q_learning(*x, huber_param=0.7))(
-        now.mT, levels, action, reward, discount, judge.mT, frozen.mT
+        now.mT, levels, action, reward, discount, selector_q.mT, frozen.mT
     )
     config = purerl.QRDQNConfig(double_q=double_q, kappa=0.7)
     assert_allclose(ours(qrdqn, config, lambda x: x), expected.mean(), rtol=1e-5)
     errors = jax.vmap(rlax.double_q_learning)(
-        now[..., 0], action, reward, discount, frozen[..., 0], judge[..., 0]
+        now[..., 0], action, reward, discount, frozen[..., 0], selector_q[..., 0]
     )
     assert_allclose(
         ours(dqn, purerl.DQNConfig(double_q=double_q), lambda x: x[..., 0]),
@@ -89,8 +89,8 @@ def test_target_copies_are_not_skipped():
     )
     state, step, copies = quickly(algorithm.init)(KEY), quickly(algorithm.step), 0
     for iteration in range(1, 11):
-        before, (state, _) = state.learner.target_params, step(state)
-        after = state.learner.target_params
+        before, (state, _) = state.agent.learner.target_params, step(state)
+        after = state.agent.learner.target_params
         copies += not jax.tree.all(jax.tree.map(np.array_equal, before, after))
         assert copies == 3 * iteration // 7
 
@@ -116,7 +116,9 @@ def gamble(**options):
         epsilon_end=1,
         **options,
     )
-    result = on(Toy(reward=reward, ends=lambda _: True), config, hooks={"on_update_end": shapes})
+    result = on(
+        Toy(reward=reward, ends=lambda _: True), config, hooks=purerl.Hooks(on_update_end=shapes)
+    )
     assert_allclose(result.metrics["width"], 8)
     return result.policy
 
@@ -150,9 +152,9 @@ def test_an_n_step_window_stops_at_an_episodes_end():
 def test_the_target_moves_by_tau():
     algorithm = purerl.make_algorithm(small("dqn", tau=0.25, target_period_updates=1))
     before = quickly(algorithm.init)(KEY)
-    after = quickly(algorithm.step)(before)[0].learner
+    after = quickly(algorithm.step)(before)[0].agent.learner
     expected = jax.tree.map(
-        lambda old, new: 0.75 * old + 0.25 * new, before.learner.params, after.params
+        lambda old, new: 0.75 * old + 0.25 * new, before.agent.learner.params, after.params
     )
     assert_close(after.target_params, expected, 1e-6)
     assert optax.tree.norm(optax.tree.sub(after.params, after.target_params)) > 1e-3
@@ -163,7 +165,8 @@ def test_a_terminal_value_has_no_part_in_the_target(module, atoms):
     params = {"next": jnp.full((1, 2, *atoms), jnp.nan)}
     batch = Batch(None, None, jnp.array([7.0]), jnp.zeros(1), Observation("next"))
     assert (
-        module.target(Learner(params, None, 0, params), batch, Table(), purerl.DQNConfig())[0] == 7
+        module.target(TrainState(params, None, 0, params), batch, Table(), purerl.DQNConfig())[0]
+        == 7
     )
 
 

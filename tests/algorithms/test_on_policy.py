@@ -7,19 +7,23 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import rlax
 from gymnax.environments.spaces import Box
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from purerl.algorithms.on_policy import Batch
 
 import purerl
-from purerl.algorithms import a2c, learner, ppo
+from purerl.algorithms import a2c, ppo
+from purerl.arguments import make_setup
+from purerl.core import on_policy
+from purerl.core.on_policy import Batch
+from purerl.core.rollout import Rollout
+from purerl.core.train_state import descend
 from purerl.envs.spec import Observation
-from purerl.experience.rollout import Rollout
-from purerl.learning import advantages, value_scale
 from purerl.maths.distributions import Categorical
-from purerl.maths.statistics import Moments
 from purerl.networks.actor_critic import Prediction
-from purerl.training import make_setup
+from purerl.policies.normalization import Moments, Statistics
 from tests.toys import KEY, Toy, assert_close, assert_same, clock, on, row, small, team, train
 
 
@@ -78,9 +82,18 @@ def estimate(output, reward, terminated, alive=None, returns=None):
     return advantage(steps, purerl.PPOConfig(gamma=0.5, gae_lambda=0.5), returns)[:, 0]
 
 
+def of(returns):
+    return Statistics(None, returns or Moments.empty(), Moments.empty())
+
+
+def table_parts(config, optimizer):
+    return on_policy.make_parts(config, make_setup(config, optimizer=optimizer))._replace(
+        network=Table()
+    )
+
+
 def advantage(steps, config, returns=None):
-    units = value_scale.value_units(returns or Moments.empty())
-    _, valued = advantages.value_steps({"logits": None, "value": 0.0}, units, steps, Table())
+    _, valued = on_policy.value_steps({"logits": None, "value": 0.0}, of(returns), steps, Table())
     return ppo.target(valued, config)[0]
 
 
@@ -88,24 +101,24 @@ def test_value_normalisation_is_undone():
     returns = Moments(jnp.float32(9), jnp.float32(100), jnp.float32(100))
     assert estimate([0.5], [110.0], [True], returns=returns) == 5
     assert estimate([0.5], [105.0], [False], returns=returns) == 52.5
-    assert value_scale.value_units(returns._replace(variance=0.0))[1] == pytest.approx(0.1)
+    assert of(returns._replace(variance=0.0)).value_units()[1] == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize(
     ("fields", "optimizer", "factor"),
     [({}, None, 0.4), ({"learning_rate": 0}, None, 1), ({}, optax.sgd(0), 1)],
 )
-def test_a_wider_spread_of_returns_shrinks_a_critic_that_is_learning(fields, optimizer, factor):
+def test_a_larger_variance_of_returns_shrinks_a_critic_that_is_learning(fields, optimizer, factor):
     config = purerl.A2CConfig(env="CartPole-v1", **fields)
-    setup = make_setup(config, None, None, None, optimizer, None, None)
-    before, after = (Moments(*jnp.array([9.0, 1, variance])) for variance in (4, 25))
+    before, after = (of(Moments(*jnp.array([9.0, 1, variance]))) for variance in (4, 25))
     kernel, bias, actor, output = jnp.array([5.0, 10, 1, 2])
     params = {"critic_output": {"kernel": kernel, "bias": bias}, "actor": actor}
-    found = value_scale.rescale_critic(
-        params, output, before, after, learner.make_parts(config, setup, Table())
-    )
+    learner, parts = purerl.TrainState(params, None, 0), table_parts(config, optimizer)
+    learner, output_now = on_policy.rescale_critic(learner, output, before, after, parts)
     layer = {"kernel": factor * kernel, "bias": factor * bias}
-    assert_close(found, ({"critic_output": layer, "actor": actor}, factor * output))
+    assert_close(
+        (learner.params, output_now), ({"critic_output": layer, "actor": actor}, factor * output)
+    )
 
 
 def test_a_dead_agent_is_credited_with_later_rewards_and_no_estimate():
@@ -117,13 +130,9 @@ def test_a_dead_agent_is_credited_with_later_rewards_and_no_estimate():
 
 def test_gradients_are_clipped_by_their_global_norm():
     config = purerl.A2CConfig(env="CartPole-v1", max_grad_norm=1)
-    parts = learner.make_parts(
-        config, make_setup(config, None, None, None, optax.sgd(1.0), None, None), Table()
-    )
-    start, batch = parts.new_learner(jnp.zeros(2)), Batch(Observation(0), *[None] * 5)
-    end, metrics = learner.descend(
-        lambda p: (p @ jnp.array([3.0, 4]), {"loss": p}), start, batch, parts
-    )
+    parts = table_parts(config, optax.sgd(1.0))
+    start, batch = parts.train_state(jnp.zeros(2)), Batch(Observation(0), *[None] * 5)
+    end, metrics = descend(lambda p: (p @ jnp.array([3.0, 4]), {"loss": p}), start, batch, parts)
     assert_allclose(-end.params, [0.6, 0.8], rtol=1e-6)
     assert metrics["grad_norm"] == 5
 
@@ -179,7 +188,9 @@ def test_replayed_sequences_give_the_stored_log_probabilities(algorithm, options
 
     config = small(algorithm, env=None, recurrent_size=5, learning_rate=0, num_steps=5, **options)
     env = Toy(limit=3, observe=clock) if algorithm == "ppo" else team(limit=3)
-    result = train(config, env=env, network={"actor": Sharp()}, hooks={"on_update_end": ratio_gap})
+    result = train(
+        config, env=env, network={"actor": Sharp()}, hooks=purerl.Hooks(on_update_end=ratio_gap)
+    )
     assert result.metrics["gap"].max() < 1e-5
     with pytest.raises(ValueError, match="recurrent"):
         result.policy.act(env.reset(KEY)[0])
@@ -226,8 +237,8 @@ def test_a_task_that_needs_memory(recurrent_size, low, high):
 def test_each_critic_row_holds_its_own_environments_state():
     def mismatch(count, batch):
         return {
-            "gap": jnp.abs(batch.obs.world[..., 0] - batch.obs.features[..., 1]).max(),
-            "spread": batch.obs.world.std(),
+            "gap": jnp.abs(batch.obs.global_state[..., 0] - batch.obs.features[..., 1]).max(),
+            "spread": batch.obs.global_state.std(),
         }
 
     config = small("mappo", num_envs=3, normalize_observations=False)
@@ -308,7 +319,7 @@ def test_a_users_distribution_and_optimizer_learn_under_vmap():
         ("a2c", {"network": {"torso": nn.BatchNorm(False)}}, "batch_stats"),
         ("qrdqn", {"network": Head(2)}, r"\[batch, 2, 20\]"),
         ("a2c", {"optimizer": "sgd"}, "optax transformation"),
-        ("a2c", {"hooks": {"on_update_ends": print}}, "did you mean 'on_update_end'"),
+        ("a2c", {"hooks": {"on_update_end": print}}, "hooks must be purerl.Hooks"),
         ("a2c", {"hooks": purerl.Hooks(lambda n, batch: {"all": batch.action})}, "scalar"),
         ("a2c", {"hooks": purerl.Hooks(lambda n, batch: {"loss": n})}, "rename it"),
     ],
@@ -355,11 +366,37 @@ def test_the_clipped_ppo_loss_by_hand():
     assert mean == pytest.approx(1.6 / 3 + 2 * 7.5 / 3 - 0.1 * np.log(2))
 
 
-@pytest.mark.parametrize("target", [a2c.target, ppo.target, advantages.generalized])
+@pytest.mark.parametrize("target", [a2c.target, ppo.target, on_policy._gae_target])
 def test_every_target_is_the_lambda_return(target):
     """The second of four steps is truncated."""
     reward, next_value = jnp.array([[1.0, 0, 2, 1], [4, 8, 2, 6]])
-    value, continues = jnp.array([5.0, 4, 7, 2]), jnp.array([True, False, True, False])
-    steps = advantages.Valued(reward, value, next_value, continues, jnp.ones(4, bool))
+    value, truncated, never = jnp.array([5.0, 4, 7, 2]), jnp.arange(4) == 1, jnp.zeros(4, bool)
+    steps = on_policy.ValuedRollout(reward, value, next_value, never, truncated, ~never)
     advantage, returns = target(steps, purerl.PPOConfig(gamma=0.5, gae_lambda=0.5))
     assert_allclose([returns, advantage + value], [[3, 4, 3.5, 4]] * 2)
+
+
+@pytest.mark.parametrize(("delta", "expected"), [(None, [6.25, 16]), (1.0, [2, 3.5])])
+def test_value_clipping_takes_the_larger_loss_of_each_sample(delta, expected):
+    params, zeros = {"logits": jnp.zeros((2, 2)), "value": jnp.full(2, 2.0)}, jnp.zeros(2)
+    batch = Batch(Observation(0), zeros.astype(int), zeros, zeros, zeros, jnp.array([3.0, -2]))
+    config = purerl.PPOConfig(value_clip_range=0.5, huber_delta=delta)
+    assert_allclose(ppo.loss(params, batch, Table(), config)[1]["value_loss"], expected)
+
+
+@given(st.integers(0, 2**31).map(np.random.default_rng))
+def test_the_surrogate_agrees_with_rlax(rng):
+    log_ratio, advantage = jnp.asarray(rng.normal(size=(2, 9)))
+    params, zeros = {"logits": jnp.zeros((9, 1)), "value": jnp.zeros(9)}, jnp.zeros(9)
+    batch = Batch(Observation(0), zeros.astype(int), -log_ratio, zeros, advantage, zeros)
+    found = ppo.loss(params, batch, Table(), purerl.PPOConfig(clip_range=0.2))[1]["policy_loss"]
+    expected = rlax.clipped_surrogate_pg_loss(jnp.exp(log_ratio), advantage, 0.2)
+    assert_allclose(found.mean(), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("module", [a2c, ppo])
+def test_a_column_of_advantages_is_not_broadcast(module):
+    params, zeros = {"logits": jnp.zeros((3, 2)), "value": jnp.zeros(3)}, jnp.zeros(3)
+    batch = Batch(Observation(0), zeros.astype(int), zeros, zeros, jnp.ones((3, 1)), zeros)
+    with pytest.raises(AssertionError):
+        module.loss(params, batch, Table(), purerl.PPOConfig())

@@ -12,10 +12,11 @@ from numpy.testing import assert_allclose
 
 import purerl
 from purerl.algorithms import CONFIGS, c51, dqn, iqn, pqn
+from purerl.arguments import make_setup
+from purerl.core.off_policy import Batch
+from purerl.core.on_policy import ValuedRollout
+from purerl.core.train_state import TrainState, _weighted
 from purerl.envs.spec import Observation
-from purerl.learning.learner import Learner, _weighted
-from purerl.learning.off_policy import Batch
-from purerl.learning.online_q import Lookahead
 from purerl.networks.q_heads import CategoricalHead
 from tests.toys import KEY, Toy, assert_close, clock, normal, on, quickly, replays, small
 
@@ -30,7 +31,9 @@ class Table:
 def next_step(outputs, reward, discount, legal=None):
     """A learner whose two networks both give `outputs`, and a batch that leads to them."""
     params, batch = {"next": jnp.array([outputs])}, (jnp.array([reward]), jnp.array([discount]))
-    return Learner(params, None, 0, params), Batch(None, None, *batch, Observation("next", legal))
+    return TrainState(params, None, 0, params), Batch(
+        None, None, *batch, Observation("next", legal)
+    )
 
 
 @pytest.mark.parametrize(
@@ -51,7 +54,7 @@ def test_c51_agrees_with_rlax(double_q):
     action, reward, discount = jnp.arange(16) % 3, normal(16), abs(jnp.sin(normal(16)))
     batch = Batch(Observation("now"), action, reward, discount, Observation("next"))
     config = purerl.C51Config(num_atoms=7, v_min=-2, v_max=1, double_q=double_q)
-    learner = Learner({"now": now, "next": online}, None, 0, {"next": frozen})
+    learner = TrainState({"now": now, "next": online}, None, 0, {"next": frozen})
     targets, _ = c51.target(learner, batch, Table(), config)
     atoms = jnp.linspace(-2, 1, 7)
     judged = jax.nn.softmax(online if double_q else frozen) @ atoms
@@ -89,12 +92,13 @@ def test_iqns_loss_agrees_with_rlax():
 
 
 @pytest.mark.parametrize(
-    ("continues", "expected"),
-    [([1, 1, 1, 0], [2.71875, 2.875, 3.5, 4]), ([1, 0, 1, 0], [3, 4, 3.5, 4])],
+    ("truncated", "expected"),
+    [([0, 0, 0, 0], [2.71875, 2.875, 3.5, 4]), ([0, 1, 0, 0], [3, 4, 3.5, 4])],
 )
-def test_q_lambda_by_hand(continues, expected):
-    steps = Lookahead(
-        jnp.array([1.0, 0, 2, 1]), jnp.array([4.0, 8, 2, 6]), jnp.array(continues) > 0
+def test_q_lambda_by_hand(truncated, expected):
+    reward, next_value = jnp.array([[1.0, 0, 2, 1], [4, 8, 2, 6]])
+    steps = ValuedRollout(
+        reward, None, next_value, jnp.zeros(4, bool), jnp.array(truncated) > 0, None
     )
     assert pqn.target(steps, purerl.PQNConfig(gamma=0.5, q_lambda=0.5)).tolist() == expected
 
@@ -214,7 +218,7 @@ def test_replayed_sequences_rebuild_the_memory_that_acting_had():
             jax.debug.callback(lambda *arrays: seen.append(arrays), obs.features[:, 0], values)
         return dqn.update(learner, batch, parts)
 
-    setup = purerl.training.make_setup(config, env, None, None, None, None, None)
+    setup = make_setup(config, env=env)
     algorithm = purerl.extend.off_policy.build(config, setup, update)
     policy = quickly(purerl.make_train(algorithm))(KEY).policy
     carry, by_time = policy.initial_carry(), []
@@ -243,7 +247,7 @@ def test_fit_says_when_the_atoms_cannot_hold_the_returns():
     config = small("c51", env=None, num_logs=1, v_min=-1, v_max=2)
     with pytest.warns(UserWarning, match="cannot hold the returns: up to 100%"):
         purerl.fit(config, env=Toy(reward=lambda *_: 5.0), progress=False)
-    assert config._doubts({"clipped_mass": np.array([0.01, np.nan])}) == []
+    assert config._warnings({"clipped_mass": np.array([0.01, np.nan])}) == []
 
 
 @pytest.mark.parametrize(

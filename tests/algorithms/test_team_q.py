@@ -11,11 +11,10 @@ from numpy.testing import assert_allclose
 
 import purerl
 from purerl.algorithms import vdn
+from purerl.core.off_policy import Batch
+from purerl.core.train_state import TrainState
 from purerl.envs.spec import Observation
-from purerl.learning.learner import Learner
-from purerl.learning.replayed import Batch
-from purerl.networks.mixer import MonotonicMixer
-from purerl.networks.q_network import QNetwork
+from purerl.networks.q_network import MonotonicMixer, QNetwork
 from tests.toys import KEY, normal, on, quickly, small, team, train
 
 
@@ -37,7 +36,7 @@ def test_the_teams_target(discount, alive, double_q, expected):
     obs = Observation(None, jnp.array([[[1, 1, 0], [1, 1, 1]]], bool), jnp.array([alive], bool))
     batch = Batch(obs, None, jnp.ones(1), jnp.full(1, discount), obs)
     config = purerl.VDNConfig(double_q=double_q)
-    assert vdn.target(Learner(online, (), 0, target), batch, network, config)[0] == expected
+    assert vdn.target(TrainState(online, (), 0, target), batch, network, config)[0] == expected
 
 
 def test_the_mixer_never_falls_as_an_agents_value_rises():

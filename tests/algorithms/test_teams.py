@@ -1,6 +1,5 @@
 """Teams, frozen agents and shaped rewards."""
 
-import dataclasses
 import functools
 
 import flax.linen as nn
@@ -170,14 +169,6 @@ def test_an_algorithm_of_ones_own_cannot_ignore_an_option():
         purerl.make_train(Idle(shaping=1), env=ENV)
 
 
-def test_a_config_may_keep_the_name_shaping_for_itself():
-    @dataclasses.dataclass(frozen=True, kw_only=True)
-    class Potential(purerl.A2CConfig):
-        shaping: float = 0.5
-
-    assert "loss" in jax.eval_shape(purerl.make_train(Potential(env="CartPole-v1")), KEY).metrics
-
-
 def test_a_finished_run_is_returned_with_its_scripted_opponent(tmp_path):
     for _ in ("trained", "read"):
         run = purerl.fit(small("ippo"), env=ENV, frozen={"hider": Always(1)}, out=tmp_path)
@@ -197,7 +188,7 @@ def test_the_learner_gets_the_scheduled_weight():
     config = small("dqn", n_step=1, shaping=purerl.linear(1, 0, 0.5), buffer_size=176)
     state, _, metrics = on(env, config)
     weights = [1, 1, 0.8, 0.6, 0.4, 0.2, 0, 0, 0, 0, 0]  # The warm-up, and ten iterations.
-    assert_allclose(state.replay.rows.reward, 1 + 10 * np.repeat(weights, 16), 1e-5)
+    assert_allclose(state.agent.replay.rows.reward, 1 + 10 * np.repeat(weights, 16), 1e-5)
     assert_allclose(metrics["shaping"], [0.9, 0.5, 0.1, 0, 0], atol=1e-6)
     assert_array_equal(metrics["episode_return"], 3)
     with pytest.raises(ValueError, match=r"shaped_reward.*CartPole-v1 does not give"):

@@ -11,10 +11,11 @@ from numpy.testing import assert_allclose
 
 import purerl
 from purerl.algorithms import CONFIGS
+from purerl.arguments import make_setup
 from purerl.configs.files import to_yaml
-from purerl.learning import on_policy
-from purerl.learning.optimizers import make_optimizer
-from purerl.maths.statistics import Moments
+from purerl.core import on_policy
+from purerl.core.optimizers import make_optimizer
+from purerl.policies.normalization import Moments
 from tests.toys import KEY, assert_close, pieces, quickly, small, train
 
 
@@ -56,7 +57,7 @@ def test_a_run_starts_with_the_weights_and_statistics_of_init(algorithm, changes
     started = quickly(first_policy(config, init=earlier))()
 
     def learned(policy):
-        members = [seat.player for seat in policy.seats] if hasattr(policy, "seats") else [policy]
+        members = policy.policies.values() if hasattr(policy, "members") else [policy]
         scales = ("value_shift", "value_scale")
         return [
             (each.params, each.normalizer[:2], [getattr(each, name, 0) for name in scales])
@@ -73,9 +74,8 @@ def test_a_run_starts_with_the_weights_and_statistics_of_init(algorithm, changes
 
 def test_a_target_network_starts_from_init_too():
     earlier = made_up(small("td3"))
-    learners = quickly(purerl.make_algorithm(small("td3"), init=earlier).init)(KEY).learner
-    assert_close(learners.actor.target_params, earlier.params["actor"])
-    assert_close(learners.critics.target_params, earlier.params["critics"])
+    learner = quickly(purerl.make_algorithm(small("td3"), init=earlier).init)(KEY).agent.learner
+    assert_close(learner.target_params, earlier.params)
 
 
 @pytest.mark.parametrize(
@@ -134,9 +134,9 @@ def test_a_loss_reads_each_schedule_at_its_own_update():
 
 def test_the_optimiser_steps_by_the_scheduled_rate():
     config = small("ppo", learning_rate=purerl.linear(4, 2, 0.5), max_grad_norm=None)
-    optimizer = make_optimizer(config, purerl.training.make_setup(config, *[None] * 6))
+    optimizer = make_optimizer(config, make_setup(config))
     one = jnp.ones(())
-    assert_allclose(optimizer.update(one, optimizer.init(one), clock=10)[0], -3, 1e-4)
+    assert_allclose(optimizer.update(one, optimizer.init(one), step=10)[0], -3, 1e-4)
 
 
 def test_schedules_survive_a_file(tmp_path):

@@ -8,7 +8,7 @@ import purerl
 from purerl.algorithms import CONFIGS
 from purerl.configs import presets
 from purerl.configs.files import to_yaml
-from purerl.learning.config import Activation
+from purerl.core.config import Activation
 from purerl.networks.layers import ACTIVATIONS
 
 

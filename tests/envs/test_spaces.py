@@ -18,8 +18,8 @@ from purerl.envs import spaces
 from purerl.envs.actions import as_declared
 from purerl.envs.registry import load_task
 from purerl.envs.spec import Observation, Spec
-from purerl.experience.actors import RandomActor
-from purerl.policies.inputs import network_input
+from purerl.policies.normalization import network_input
+from purerl.policies.random import RandomPolicy
 from tests.toys import KEY, Bandit, Toy, on, quickly, small, team, train
 
 starts, counts = st.integers(-3, 3), st.integers(1, 4)
@@ -51,7 +51,7 @@ def nested(leaves):
 def test_random_actions_lie_in_their_space_and_reach_its_ends(space):
     actions, bounds = spaces.read_actions(space)
     spec = Spec((), actions)
-    actor = RandomActor(spec, bounds)
+    actor = RandomPolicy(spec, bounds)
 
     def draw():
         noise = actor.draw_noise(KEY, (100,))

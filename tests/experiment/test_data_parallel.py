@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,11 +7,12 @@ import optax
 import pytest
 
 import purerl
-from purerl.algorithms import dqn, learner, off_policy, on_policy, ppo
+from purerl.algorithms import dqn, ppo
+from purerl.arguments import make_setup
+from purerl.core.rollout import Rollout
 from purerl.envs.spec import Observation
-from purerl.experience.rollout import Rollout
-from purerl.maths.replicas import Replicas
-from purerl.training import make_setup
+from purerl.extend import off_policy, on_policy
+from purerl.maths.axes import Replicas
 from tests.toys import KEY, QUICK, assert_close, pieces, plain, row, small, team
 
 MESH = jax.sharding.Mesh(jax.devices()[:2], ("data",))
@@ -31,7 +34,7 @@ def test_learning_from_a_split_rollout_equals_learning_from_the_whole():
         normalize_rewards=True,
         max_grad_norm=None,
     )
-    setup = make_setup(config, team(), None, None, optax.sgd(0.1), None, None)
+    setup = make_setup(config, env=team(), optimizer=optax.sgd(0.1))
     state = jax.jit(config.build(setup).init)(KEY)
     rng = np.random.default_rng(0)
     # The first device has nearly all the living agents.
@@ -42,7 +45,7 @@ def test_learning_from_a_split_rollout_equals_learning_from_the_whole():
     steps = Rollout(obs, rng.integers(2, size=(5, 4, 2)), log_prob, reward, ended, ended, obs)
 
     def learn(axis_name):
-        own = setup._replace(replicas=Replicas(axis_name))
+        own = dataclasses.replace(setup, replicas=Replicas(axis_name))
         method = on_policy.method(config, own, ppo.update, config.team)
 
         def from_rollout(steps):
@@ -58,17 +61,19 @@ def test_learning_from_a_split_rollout_equals_learning_from_the_whole():
 
 def test_a_split_replay_batch_gives_the_same_update():
     config = purerl.DQNConfig(env="CartPole-v1", hidden_sizes=(8,), buffer_size=1000)
-    setup = make_setup(config, None, None, None, optax.sgd(0.1), None, None)
+    setup = make_setup(config, optimizer=optax.sgd(0.1))
     algorithm = config.build(setup)
     state = jax.jit(algorithm.init)(KEY)
-    parts = learner.make_parts(config, setup, algorithm.policy(state).network)
+    parts = off_policy.make_parts(config, setup)
     rng = np.random.default_rng(0)
     obs, next_obs = map(Observation, rng.normal(size=(2, 6, 4)))
     batch = off_policy.Batch(obs, rng.integers(2, size=6), *rng.random((2, 6)), next_obs)
 
     def update(axis_name):
         return lambda batch: dqn.update(
-            state.learner, batch, parts._replace(setup=setup._replace(replicas=Replicas(axis_name)))
+            state.agent.learner,
+            batch,
+            parts._replace(setup=dataclasses.replace(setup, replicas=Replicas(axis_name))),
         )
 
     assert_close(
@@ -94,12 +99,14 @@ def test_replicas_stay_identical_in_different_environments(algorithm, options):
     )(KEY)
     first, second = row(plain(result), 0), row(plain(result), 1)
     assert_close(
-        (first.policy, first.metrics, first.state.learner),
-        (second.policy, second.metrics, second.state.learner),
+        (first.policy, first.metrics, first.state.agent.learner),
+        (second.policy, second.metrics, second.state.agent.learner),
         0,
     )
-    assert len(first.state.playing.episode_length) == 2
-    assert not np.array_equal(first.state.playing.obs.features, second.state.playing.obs.features)
+    assert len(first.state.rollout_state.episode_length) == 2
+    assert not np.array_equal(
+        first.state.rollout_state.obs.features, second.state.rollout_state.obs.features
+    )
 
 
 def test_data_parallel_ippo_learns_on_a_two_axis_mesh(tmp_path):

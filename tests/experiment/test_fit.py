@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose
 
 import purerl
 from purerl.algorithms import CONFIGS
+from purerl.arguments import make_setup
 from purerl.experiment.devices import make_mesh
 from purerl.experiment.program import Program
-from purerl.training import make_setup
 from tests.experiment.scratch import after, fit, one_part, saved_state
 from tests.toys import assert_close, assert_same, pieces, quickly, replays, row, small
 
@@ -167,7 +167,7 @@ def test_choosing_a_policy_explains_the_choices(swept):
 
 def test_chunks_hold_replay_once():
     plan = one_part(small("dqn", buffer_size=200_000), 8)
-    program = Program(plan, make_setup(plan.config, *[None] * 6), make_mesh(plan, None))
+    program = Program(plan, make_setup(plan.config), make_mesh(plan, None))
     usage = program._chunk.result().memory_analysis()
     assert usage.temp_size_in_bytes < 0.02 * usage.alias_size_in_bytes
 

@@ -13,12 +13,12 @@ from flax import nnx
 from numpy.testing import assert_array_equal
 
 import purerl
-from purerl.experiment import fingerprints, migrations
+from purerl.arguments import make_setup
+from purerl.experiment import continuing, fingerprints, migrations
 from purerl.experiment.history import History
 from purerl.experiment.migrations import Convert, Rename
 from purerl.experiment.plan import Plan
 from purerl.storage import files
-from purerl.training import make_setup
 from tests.experiment.scratch import after, contents, fit, scratch
 from tests.toys import assert_same
 
@@ -45,10 +45,10 @@ def test_steps_match_whole_components_anywhere_and_add_up(monkeypatch):
         "state.buffer.rows.seen.world": np.array([[[3]]]),
     }
     assert_same(migrations.migrate(stored, like(expected), 1), expected)
-    with pytest.raises(migrations.Misfit, match=r"no state\.inner\.agent\.learner\.w"):
+    with pytest.raises(migrations.ShapeMismatch, match=r"no state\.inner\.agent\.learner\.w"):
         migrations.migrate(stored, like(expected), 2)
     for name in ("state.my_agent.learner.w", "state.agent.learner.w"):
-        with pytest.raises(migrations.Misfit, match=name):
+        with pytest.raises(migrations.ShapeMismatch, match=name):
             migrations.migrate(stored, like(expected | {name: np.array([[0]])}), 1)
 
 
@@ -69,7 +69,7 @@ def test_only_a_lossless_change_of_dtype_is_made(value, dtype, kept):
     if kept:
         assert_array_equal(migrations.migrate(*arguments)["x"], dtype([[value]]), strict=True)
     else:
-        with pytest.raises(migrations.Misfit, match="x holds"):
+        with pytest.raises(migrations.ShapeMismatch, match="x holds"):
             migrations.migrate(*arguments)
 
 
@@ -89,7 +89,7 @@ def test_a_run_resumes_through_the_table_or_is_told_what_does_not_fit(tmp_path, 
     with pytest.raises(ValueError, match=r"state\.kept has shape \(2,\), and \(3,\) is needed"):
         fit(counting_in("old", kept=np.ones(3)), out=tmp_path)
     assert contents(tmp_path) == stored
-    monkeypatch.setitem(migrations.MIGRATIONS, 2, [Rename("old", "new")])
+    monkeypatch.setitem(migrations.MIGRATIONS, files.VERSIONS["checkpoint"], [Rename("old", "new")])
     assert_array_equal(fit(counting_in("new"), out=tmp_path).metrics["count"], [[2, 5, 8, 11]])
 
 
@@ -130,7 +130,7 @@ def test_config_fields_added_since_take_their_defaults(tmp_path):
 
 def fingerprint(config=None, env=None, network=None, optimizer=None):
     plan = Plan.checked(config or scratch(), 1, None, 1)
-    setup = make_setup(plan.config, None, None, None, optimizer, None, None)
+    setup = make_setup(plan.config, optimizer=optimizer)
     return fingerprints.own_pieces(plan.config, setup, env, None, network)
 
 
@@ -167,3 +167,29 @@ def test_an_optimizer_may_need_the_loss_and_params_may_be_any_tree():
     optimizer = optax.chain(optax.sgd(0.5), optax.contrib.reduce_on_plateau())
     # Four gradients of 0.3 have a norm of 0.6.
     assert fingerprint(config, optimizer=optimizer)["optimizer"].startswith("steps of 0.3 at first")
+
+
+def test_version_2_names_become_todays_and_an_environments_own_stay():
+    renamed = {
+        "state.playing.obs.world": "state.rollout_state.obs.global_state",
+        "state.playing.env_state.world": "state.rollout_state.env_state.world",
+        "state.playing.env_state.global_state": "state.rollout_state.env_state.global_state",
+        "state.agent.replay.films": "state.agent.replay.frames",
+        "state.agent.learner.actor.updates": None,
+        "state.agent.learner.critics.updates": "state.agent.learner.updates",
+        "state.agent.learner.own.params": "state.agent.learner.params.temperature",
+        "best.normalizer.world.mean": "best.normalizer.global_state.mean",
+    }
+    stored = {old: np.array([[index]]) for index, old in enumerate(renamed)}
+    expected = {new: stored[old] for old, new in renamed.items() if new}
+    assert_same(migrations.migrate(stored, like(expected), 2), expected)
+
+
+@pytest.mark.parametrize("stored", ["(Dense(2), Dense(1))", "[Dense(2), Dense(1)]"])
+def test_a_run_that_was_given_a_pair_of_networks_is_recognised_by_their_dict(stored):
+    assert continuing._comparable(stored) == continuing._comparable(
+        "{'actor': Dense(2), 'critic': Dense(1)}"
+    )
+    assert continuing._comparable(stored) != continuing._comparable(
+        "{'actor': Dense(3), 'critic': Dense(1)}"
+    )

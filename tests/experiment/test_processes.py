@@ -31,6 +31,12 @@ def rename_or_die(path, target):
 pathlib.Path.rename = rename_or_die
 purerl.cli.main()
 """
+# The command, with a shorter heartbeat for the test to wait out.
+IMPATIENT = """
+import purerl.cli
+purerl.experiment.devices._PEER_TIMEOUT_SECONDS = 10
+purerl.cli.main()
+"""
 
 
 @contextlib.contextmanager
@@ -111,7 +117,7 @@ def test_no_way_of_stopping_changes_the_result(whole, tmp_path):
 
 
 @contextlib.contextmanager
-def pair(command, *more):
+def pair(command, *more, **options):
     # Bound but not listening, this socket keeps the port from others, and lets the coordinator in.
     with socket.socket() as reserved:
         reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -120,14 +126,15 @@ def pair(command, *more):
         address = f"127.0.0.1:{reserved.getsockname()[1]}"
         cluster = ("--coordinator", address, "--num-processes", 2, "--cpu-devices", 1)
         with (
-            running(command, *more, *cluster, "--process-id", 0) as first,
-            running(command, *more, *cluster, "--process-id", 1) as second,
+            running(command, *more, *cluster, "--process-id", 0, **options) as first,
+            running(command, *more, *cluster, "--process-id", 1, **options) as second,
         ):
             yield first, second
 
 
 def test_when_one_of_two_processes_dies_the_other_exits_and_the_run_resumes(whole, tmp_path):
-    with pair(TRAIN, "--out", tmp_path, "--checkpoint-seconds", 0) as (first, second):
+    often = ("--checkpoint-seconds", 0)
+    with pair(TRAIN, "--out", tmp_path, *often, program=("-c", IMPATIENT)) as (first, second):
         wait_for(lambda: latest(tmp_path) > 20, first)
         second.kill()
         assert finish(first)[0] != 0

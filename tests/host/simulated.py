@@ -7,11 +7,10 @@ import jax
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+from purerl.core.rollout import reset_envs, rollout
 from purerl.envs.host.lifetime import released
 from purerl.envs.registry import load_task
-from purerl.experience import play
-from purerl.experience.actors import RandomActor
-from purerl.experience.rollout import collect
+from purerl.policies.random import RandomPolicy
 from tests.toys import KEY, quickly
 
 OPEN = set()
@@ -56,15 +55,15 @@ class Counting(gymnasium.Env):
 
 
 def rollout_of(env, steps, kwargs=None, num_envs=2):
-    """Random steps, and the episodes that end in them."""
+    """Random steps, and the metrics of the episodes that end in them."""
     task = load_task(env, kwargs)
-    actor = RandomActor(task.spec, task.bounds)
+    actor = RandomPolicy(task.spec, task.bounds)
 
     def gather(key):
-        playing, *gathered = collect(
-            task, actor, play.begin(task, actor, key, num_envs), key, steps
+        rollout_state, *gathered = rollout(
+            task, actor, reset_envs(task, actor, key, num_envs), key, steps
         )
-        released(task, playing)
+        released(task, rollout_state)
         return gathered
 
     return jax.device_get(quickly(gather)(KEY))

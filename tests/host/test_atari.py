@@ -8,11 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import purerl
+from purerl.core.buffers import UniformBuffer
+from purerl.core.frames import FrameBuffer
+from purerl.core.rollout import Rollout
 from purerl.envs.registry import load_task
 from purerl.envs.spec import Observation
-from purerl.experience.buffers import UniformBuffer
-from purerl.experience.frames import FrameBuffer
-from purerl.experience.rollout import Rollout
 from purerl.networks.layers import Convolution, Encoder
 from tests.host.simulated import rollout_of
 from tests.toys import KEY, assert_same, quickly, small
@@ -50,13 +50,13 @@ class ThreeLives:
 @pytest.mark.suites
 def test_lives_and_clipping_are_for_the_learner_only(monkeypatch):
     monkeypatch.setattr("ale_py.vector_env.AtariVectorEnv", ThreeLives)
-    rollout, episodes = rollout_of("atari:Pong", 6, num_envs=1)
+    rollout, metrics = rollout_of("atari:Pong", 6, num_envs=1)
     assert rollout.terminated[:, 0].tolist() == [0, 1, 0, 1, 0, 1]
     assert_array_equal(rollout.reward, 1)
-    assert episodes.returns[episodes.ended].tolist() == [24]
+    assert (metrics["episodes"], metrics["episode_return"]) == (1, 24)
 
-    rollout, episodes = rollout_of("atari:Pong", 10, {"max_num_frames_per_episode": 20}, 1)
-    assert episodes.returns[episodes.ended].tolist() == [20, 20]
+    rollout, metrics = rollout_of("atari:Pong", 10, {"max_num_frames_per_episode": 20}, 1)
+    assert (metrics["episodes"], metrics["episode_return"]) == (2, 20)
     assert rollout.terminated[:5, 0].tolist() == [0, 1, 0, 1, 0]
     assert rollout.truncated[4, 0] and (rollout.next_obs.features[4] == 5).all()
 
@@ -68,9 +68,9 @@ def test_lives_and_clipping_are_for_the_learner_only(monkeypatch):
 
 @pytest.mark.suites
 def test_breakout_has_five_lives_and_stacks_its_frames():
-    rollout, episodes = rollout_of("atari:Breakout", 500, num_envs=1)
-    game = episodes.ended[:, 0].argmax() + 1
-    assert rollout.terminated[:game].sum() == 5
+    rollout, metrics = rollout_of("atari:Breakout", 500, num_envs=1)
+    whole_games = round(metrics["episodes"] * metrics["episode_length"])
+    assert rollout.terminated[:whole_games].sum() == 5 * metrics["episodes"] > 0
     assert_array_equal(rollout.next_obs.features[..., :3], rollout.obs.features[..., 1:])
     assert_same(rollout_of("atari:Breakout", 500, num_envs=1)[0], rollout)
 

@@ -30,12 +30,12 @@ class Constant:
 
 @pytest.mark.parametrize("env", [Counting, lambda: gymnasium.wrappers.Autoreset(Counting())])
 def test_no_row_is_a_reset(env):
-    rollout, episodes = rollout_of(env, 7)
+    rollout, metrics = rollout_of(env, 7)
     assert rollout.obs.features[:, 0, 0].tolist() == [0, 1, 2, 0, 1, 2, 0]
     assert rollout.next_obs.features[:, 0, 0].tolist() == [1, 2, 3, 1, 2, 3, 1]
     assert rollout.truncated[:, 0].tolist() == [0, 0, 1, 0, 0, 1, 0]
     assert not rollout.terminated.any()
-    assert episodes.returns[episodes.ended].tolist() == [3] * 4
+    assert (metrics["episodes"], metrics["episode_return"]) == (4, 3)
     assert len(np.unique(rollout.obs.features[..., 1])) == 6
 
 

@@ -8,9 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import purerl
+from purerl.core.on_policy import value_steps
 from purerl.envs.registry import load_task
-from purerl.learning.advantages import value_steps
 from purerl.networks.actor_critic import Prediction
+from purerl.policies.normalization import Statistics
 from tests.host.simulated import OPEN, rollout_of
 from tests.toys import KEY, quickly, small
 
@@ -60,7 +61,7 @@ def test_the_dead_end_and_the_stopped_bootstrap():
     rollout, _ = rollout_of(Pair, 2, num_envs=1)
     assert_array_equal(rollout.obs.features["time"], 0)
     assert rollout.obs.alive.all()
-    _, valued = value_steps({}, (0, 1), jax.device_put(rollout), ValueOfFour())
+    _, valued = value_steps({}, Statistics.empty(None), jax.device_put(rollout), ValueOfFour())
     assert (valued.reward + 0.5 * valued.next_value)[:, 0].tolist() == [[1, 3], [1, 3]]
 
 
@@ -75,7 +76,7 @@ def test_an_agent_that_has_left_neither_acts_nor_earns():
 def test_qmix_learns_from_each_agents_own_shaped_reward():
     config = small("qmix", env_kwargs={"limit": 4}, shaping=0.5)
     state, policy, metrics = quickly(purerl.make_train(config, env=Pair))(KEY)
-    assert np.unique(state.replay.rows.reward, axis=0).tolist() == [[0, 3], [1, 3]]
+    assert np.unique(state.agent.replay.rows.reward, axis=0).tolist() == [[0, 3], [1, 3]]
     assert np.isfinite(metrics["loss"]).all()
     (episode,) = purerl.record(policy, Pair, KEY, env_kwargs=config.env_kwargs)
     assert episode.reward["b"].tolist() == [1, 0, 0, 0] and not episode.terminated
@@ -83,12 +84,13 @@ def test_qmix_learns_from_each_agents_own_shaped_reward():
 
 
 def test_simple_spread_is_pettingzoos_own():
-    rollout, episodes = rollout_of(SPREAD, 26, {"N": 2}, num_envs=1)
-    assert episodes.ended[:, 0].tolist() == [False] * 24 + [True, False]
+    rollout, metrics = rollout_of(SPREAD, 26, {"N": 2}, num_envs=1)
+    assert rollout.done[:, 0, 0].tolist() == [False] * 24 + [True, False]
+    assert (metrics["episodes"], metrics["episode_length"]) == (1, 25)
     assert not rollout.terminated.any() and rollout.next_obs.alive.all()
     # Its global state is the observations joined. A step moves an agent by a tenth of its speed.
     obs, after = rollout.obs.features[:, 0], rollout.next_obs.features[:, 0]
-    assert_array_equal(rollout.obs.world[:, 0, 0], obs.reshape(26, -1))
+    assert_array_equal(rollout.obs.global_state[:, 0, 0], obs.reshape(26, -1))
     assert_allclose(after[..., 2:4] - obs[..., 2:4], 0.1 * obs[..., :2], atol=1e-5)
 
 

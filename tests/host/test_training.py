@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import purerl
+from purerl.core.buffers import UniformBuffer
 from purerl.envs.host.lifetime import released
 from purerl.envs.host.pools import Pools
-from purerl.experience.buffers import UniformBuffer
 from purerl.experiment import checkpoints
 from tests.host.simulated import OPEN, Counting, Snapped
 from tests.toys import KEY, assert_close, quickly, row, small
@@ -53,7 +53,7 @@ def test_a_state_whose_simulators_have_closed_restarts_its_episodes():
     closed = released(algorithm.env, quickly(algorithm.init)(KEY))
     state, metrics = quickly(algorithm.step)(closed)
     released(algorithm.env, state)
-    rows = UniformBuffer(16, 1).read(state.replay, jnp.arange(8))
+    rows = UniformBuffer(16, 1).read(state.agent.replay, jnp.arange(8))
     assert rows.obs.features[:, 0].tolist() == [0, 1, 2, 0, 1, 0, 1, 2]
     assert rows.next_obs.features[:, 0].tolist() == [1, 2, 3, 1, 1, 1, 2, 3]
     assert rows.truncated.tolist() == [0, 0, 1, 0, 1, 0, 0, 1]

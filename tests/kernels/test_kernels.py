@@ -7,18 +7,16 @@ import pytest
 import rlax
 from numpy.testing import assert_array_equal
 
-from purerl.kernels import keys, quantile_loss
-from purerl.kernels.back_up import back_up
-from purerl.kernels.categorical import best, categorical, chosen
+from purerl.core.optimizers import with_global_norm
+from purerl.kernels import quantile_loss
 from purerl.kernels.convolution import convolve
 from purerl.kernels.cosines import cosines
-from purerl.kernels.gradient_norm import with_norm
-from purerl.kernels.next_values import next_values
-from purerl.kernels.product import product
+from purerl.kernels.random import fast_random
 from purerl.kernels.recording import recording_scan
 from purerl.kernels.shared_rows import SharedRows
-from purerl.maths import losses, returns
-from purerl.maths.distributions import Categorical
+from purerl.maths import returns
+from purerl.maths.distributions import best, chosen
+from purerl.maths.returns import discounted_cumsum, next_values
 from tests.toys import KEY, assert_close, assert_same, normal
 
 
@@ -29,6 +27,13 @@ def branch(request, monkeypatch):
         monkeypatch.setattr(jax.lax, "platform_dependent", lambda *x, cpu, default: default(*x))
     yield
     jax.clear_caches()
+
+
+def plain_quantile_huber(quantiles, targets, kappa, levels=None):
+    midpoints = (np.arange(quantiles.shape[-1]) + 0.5) / quantiles.shape[-1]
+    return quantile_loss.plain_formula(
+        quantiles, targets, kappa, midpoints if levels is None else levels
+    )
 
 
 def value_and_gradients(function, *inputs):
@@ -45,7 +50,7 @@ def value_and_gradients(function, *inputs):
     return jax.jit(everything)(*inputs)
 
 
-@pytest.mark.parametrize("loss", [losses.quantile_huber, quantile_loss.quantile_huber])
+@pytest.mark.parametrize("loss", [plain_quantile_huber, quantile_loss.quantile_huber])
 def test_the_quantile_loss_by_hand(loss):
     value, gradient = jax.value_and_grad(loss)(jnp.array([0.0, 1]), jnp.array([2.0, 4]), 1.0)
     assert (value, gradient.tolist()) == (1.75, [-0.25, -0.75])
@@ -56,11 +61,11 @@ def test_the_fast_quantile_loss_agrees_with_the_formula_and_rlax(count, kappa):
     quantiles, targets = 2 * normal(2, 6, count)
     levels = (np.arange(count) + 0.5) / count
     theirs = jax.vmap(lambda q, t: rlax.quantile_regression_loss(q, levels, t, kappa))
-    fast = value_and_gradients(lambda q: quantile_loss.quantile_huber(q, targets, kappa), quantiles)
+    ours = value_and_gradients(lambda q: quantile_loss.quantile_huber(q, targets, kappa), quantiles)
     assert_close(
-        fast, value_and_gradients(lambda q: losses.quantile_huber(q, targets, kappa), quantiles)
+        ours, value_and_gradients(lambda q: plain_quantile_huber(q, targets, kappa), quantiles)
     )
-    assert_close(fast, value_and_gradients(lambda q: theirs(q, targets), quantiles))
+    assert_close(ours, value_and_gradients(lambda q: theirs(q, targets), quantiles))
 
 
 def test_sorting_copes_with_ties_large_returns_and_given_levels():
@@ -69,7 +74,7 @@ def test_sorting_copes_with_ties_large_returns_and_given_levels():
 
     quantiles, targets = 1e4 + 30 * normal(3, 33), 1e4 + jnp.round(3 * normal(3, 32))
     inputs = quantiles.at[:, 0].set(1e4), targets.at[0].set(1e4), 1.0, abs(jnp.sin(quantiles))
-    ours, plain = map(loss_and_slope, (quantile_loss.quantile_huber, losses.quantile_huber))
+    ours, plain = map(loss_and_slope, (quantile_loss.quantile_huber, plain_quantile_huber))
     assert_close(ours(*inputs), plain(*inputs))
 
 
@@ -88,35 +93,6 @@ def test_the_fast_convolution_agrees_with_linen(side, channels, features):
     assert_close(value_and_gradients(convolve, *inputs), value_and_gradients(theirs, *inputs))
 
 
-@pytest.mark.parametrize("shape", [(3, 16), (9, 16), (8, 1), (8, 2)])
-def test_the_fast_product_agrees_with_matmul(shape):
-    inputs = normal(64, shape[0]), normal(*shape)
-    assert_close(value_and_gradients(product, *inputs), value_and_gradients(jnp.matmul, *inputs))
-
-
-@pytest.mark.parametrize("axes", [(1, 2), (None, 0), (0, None)])
-@pytest.mark.parametrize("columns", [2, 10])
-def test_the_gradient_of_a_batch_of_products_agrees_with_matmul(axes, columns):
-    inputs = normal(10, 10, 10)[0 if axes[0] is None else ...]
-    kernels = normal(10, 10, columns)[0 if axes[1] is None else ...]
-    kernels = kernels if axes[1] is None else jnp.moveaxis(kernels, 0, axes[1])
-    assert_close(
-        value_and_gradients(jax.vmap(product, axes), inputs, kernels),
-        value_and_gradients(jax.vmap(jnp.matmul, axes), inputs, kernels),
-    )
-
-
-@pytest.mark.parametrize("legal", [None, normal(6, 5).at[:, 1].set(1) > 0])
-def test_the_fast_categorical_agrees_with_the_formula(legal):
-    def terms(kind):
-        return lambda x: kind(x, legal).log_prob(jnp.ones(6, int)) + 2 * kind(x, legal).entropy()
-
-    logits = normal(5, 6).T.at[0, 0].set(-jnp.inf)
-    fast = value_and_gradients(terms(categorical), logits)
-    assert np.isfinite(fast[0]).all()
-    assert_close(fast, value_and_gradients(terms(Categorical), logits))
-
-
 @pytest.mark.parametrize("partitionable", [True, False])
 def test_fused_keys_give_the_bits_of_ordinary_ones(partitionable):
     def draws(key):
@@ -125,8 +101,8 @@ def test_fused_keys_give_the_bits_of_ordinary_ones(partitionable):
         return parts, jax.random.bits(parts[1, 2], (5, 7)), narrow
 
     with jax.threefry_partitionable(partitionable):
-        assert (keys.fast(lambda key: key.dtype != KEY.dtype)(KEY)) == partitionable
-        assert_same(jax.jit(keys.fast(draws))(KEY), jax.jit(draws)(KEY))
+        assert (fast_random(lambda key: key.dtype != KEY.dtype)(KEY)) == partitionable
+        assert_same(jax.jit(fast_random(draws))(KEY), jax.jit(draws)(KEY))
 
 
 def test_next_values_agree_with_valuing_every_step():
@@ -142,26 +118,27 @@ def test_next_values_have_the_derivatives_of_valuing_every_step():
     obs, final = normal(2, 9, 5)
     next_obs = jnp.roll(obs, -1, 0).at[-1].set(final[-1])
 
-    def fast(weight):
+    def ours(weight):
         return next_values(jnp.multiply, weight, next_obs, weight * obs, jnp.zeros((9, 5), bool))
 
-    assert_close(value_and_gradients(fast, 0.7), value_and_gradients(lambda w: w * next_obs, 0.7))
+    assert_close(value_and_gradients(ours, 0.7), value_and_gradients(lambda w: w * next_obs, 0.7))
 
 
 def test_the_quantile_loss_has_derivatives_in_its_targets_and_kappa():
     inputs = *normal(2, 6, 7), 0.8
     assert_close(
         value_and_gradients(quantile_loss.quantile_huber, *inputs),
-        value_and_gradients(losses.quantile_huber, *inputs),
+        value_and_gradients(plain_quantile_huber, *inputs),
     )
 
 
 @pytest.mark.parametrize("steps", [1, 2, 13])
-def test_backing_up_agrees_with_the_recurrence(steps):
+def test_the_discounted_cumsum_agrees_with_the_recurrence(steps):
     terms, noise = normal(2, steps, 3)
     inputs = terms, jnp.where(noise > 1, 0, 0.9)
     assert_close(
-        value_and_gradients(back_up, *inputs), value_and_gradients(returns.back_up, *inputs)
+        value_and_gradients(discounted_cumsum, *inputs),
+        value_and_gradients(returns._step_by_step, *inputs),
     )
 
 
@@ -185,7 +162,7 @@ def test_best_and_chosen_agree_with_numpy(actions):
 
 def test_the_gradients_norm_by_hand():
     gradient = {"a": jnp.array([[1.0, 2], [2, 4]]), "b": jnp.array(12.0)}
-    assert_same(jax.jit(with_norm)(gradient), (gradient, jnp.float32(13)))
+    assert_same(jax.jit(with_global_norm)(gradient), (gradient, jnp.float32(13)))
 
 
 @pytest.mark.parametrize("steps", [1, 3])

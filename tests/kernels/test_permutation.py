@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from purerl.kernels.permutation import permutations
+from purerl.kernels.random import permutations
 from tests.toys import KEY
 
 

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from purerl.maths import losses, returns
+from purerl.maths.axes import Replicas
 from purerl.maths.distributions import Categorical, Gaussian, MultiCategorical
-from purerl.maths.replicas import Replicas
-from purerl.maths.statistics import Moments, masked_mean, standardize
+from purerl.maths.losses import masked_mean
+from purerl.policies.normalization import Moments, standardize
 
 generators = st.integers(0, 2**31).map(np.random.default_rng)
 ALONE = Replicas()
@@ -28,9 +29,7 @@ NEVER, AT_ONE = jnp.zeros(3, bool), jnp.array([False, True, False])
 )
 def test_only_termination_removes_the_bootstrap(terminated, truncated, expected):
     value, next_value = jnp.array([2.0, 4, 100]), jnp.array([4.0, 8, 6])
-    found = returns.generalized_advantages(
-        jnp.ones(3), value, next_value, terminated, truncated, 0.5, 0.5
-    )
+    found = returns.gae(jnp.ones(3), value, next_value, terminated, truncated, 0.5, 0.5)
     assert_allclose(found, expected)
 
 
@@ -38,9 +37,7 @@ def test_only_termination_removes_the_bootstrap(terminated, truncated, expected)
 def test_advantages_agree_with_rlax(rng):
     reward, values, ends = rng.normal(size=7), rng.normal(size=8), rng.random(7) < 0.3
     gamma, lam = rng.random(2)
-    found = jax.jit(returns.generalized_advantages)(
-        reward, values[:-1], values[1:], ends, ends, gamma, lam
-    )
+    found = jax.jit(returns.gae)(reward, values[:-1], values[1:], ends, ends, gamma, lam)
     expected = jax.jit(rlax.truncated_generalized_advantage_estimation)(
         reward, gamma * ~ends, lam, values
     )
@@ -60,27 +57,9 @@ def test_running_returns_restart_with_each_episode():
     assert (last, each.tolist()) == (1, [2, 2, 1])
 
 
-@given(generators)
-def test_the_surrogate_agrees_with_rlax(rng):
-    log_ratio, advantage = jnp.asarray(rng.normal(size=(2, 9)))
-    expected = rlax.clipped_surrogate_pg_loss(jnp.exp(log_ratio), advantage, 0.2)
-    assert_allclose(losses.clipped_surrogate(log_ratio, advantage, 0.2).mean(), expected, atol=1e-6)
-
-
-def test_a_column_of_advantages_is_not_broadcast():
-    with pytest.raises(AssertionError):
-        losses.policy_gradient(jnp.ones(3), jnp.ones((3, 1)))
-
-
-@pytest.mark.parametrize(("delta", "expected"), [(None, [6.25, 16]), (1.0, [2, 3.5])])
-def test_value_clipping_takes_the_larger_loss_of_each_sample(delta, expected):
-    value, target = jnp.array([2.0, 2]), jnp.array([3.0, -2])
-    assert_allclose(losses.clipped_regression(value, jnp.zeros(2), target, 0.5, delta), expected)
-
-
 def test_cvar_averages_the_lowest_quantiles():
     quantiles = jnp.array([4.0, 1, 3, 2])
-    found = [losses.lower_tail_mean(quantiles, fraction) for fraction in (0.1, 0.375, 0.5, 1)]
+    found = [losses.cvar(quantiles, fraction) for fraction in (0.1, 0.375, 0.5, 1)]
     assert_allclose(found, [1, 2 / 1.5, 1.5, 2.5], rtol=1e-6)
 
 

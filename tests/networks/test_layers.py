@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from purerl.networks.initializers import orthogonal
+from purerl.networks.layers import orthogonal
 from purerl.networks.memory import Memory
 from tests.toys import KEY, assert_close, normal
 

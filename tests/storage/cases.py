@@ -25,7 +25,8 @@ import optax
 from flax import struct
 
 import purerl
-from purerl.algorithms import learner, off_policy
+from purerl.core.train_state import descend
+from purerl.extend import off_policy
 
 purerl.use_all_cores(4)
 
@@ -96,7 +97,7 @@ def soft_update(state, batch, parts):
         each = (value - target) ** 2
         return each.mean(), {"loss": each, "value": value, "soft_value": soft_value}
 
-    return learner.descend(loss, state, batch, parts)
+    return descend(loss, state, batch, parts)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -83,7 +83,7 @@ def test_a_users_network_must_be_passed_again(tmp_path):
         ("policy.json", lambda data: data.replace(b'"network"', b'"x"'), "damaged"),
         (
             "policy.json",
-            lambda data: data.replace(b'"version": 2', b'"version": 99'),
+            lambda data: data.replace(b'"version": 3', b'"version": 99'),
             "upgrade purerl",
         ),
     ],

@@ -13,6 +13,7 @@ import safetensors.numpy
 
 import purerl
 from purerl.cli import main
+from purerl.experiment import given
 from tests.storage import cases, cases_v2
 
 CASES = cases.CASES | cases_v2.CASES
@@ -34,7 +35,7 @@ def first_policy(run):
 
 def weights(folder):
     return {
-        f"{file.relative_to(folder)}: {name}": array
+        f"{file.relative_to(folder)}: {name}".replace("/world/", "/global_state/"): array
         for file in folder.rglob("results.safetensors")
         for name, array in safetensors.numpy.load_file(file).items()
         if name.startswith(("policy/", "best/"))
@@ -117,3 +118,11 @@ def test_runs_that_stopped_inside_a_log_resume(stored, tmp_path, name, iteration
     run = purerl.fit(**cases.CASES[name], out=out, progress=False)
     for metric, values in purerl.load_run(stored / name / "finished").metrics.items():
         np.testing.assert_allclose(run.metrics[metric], values, 2e-3, 2e-4, err_msg=metric)
+
+
+def test_a_policy_with_a_global_state_has_the_checksum_that_stored_runs_know_it_by(stored):
+    """The text is what version 2 recorded of this policy when it was given as `init`."""
+    policy = purerl.load_policy(stored / "global_critic" / "half" / "policies" / "seed=0")
+    assert given.described({"init": policy}) == {
+        "init": "a policy with the checksum adc01d31b3cba24c"
+    }

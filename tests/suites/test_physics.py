@@ -9,11 +9,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import purerl
 from purerl.algorithms import a2c
+from purerl.core.rollout import reset_envs, rollout
 from purerl.envs.registry import load_env, load_task
-from purerl.experience import play
-from purerl.experience.actors import RandomActor
-from purerl.experience.rollout import collect
 from purerl.extend import on_policy
+from purerl.policies.random import RandomPolicy
 from tests.toys import KEY, small
 
 pytestmark = pytest.mark.suites
@@ -59,12 +58,10 @@ def steps(env, count):
 
 def test_each_episode_has_a_start_of_its_own_and_its_last_observation():
     task = load_task(for_training(counter(), episode_length=3))
-    actor = RandomActor(task.spec, task.bounds)
-    _, rollout, _ = jax.jit(
-        lambda: collect(task, actor, play.begin(task, actor, KEY, 1), KEY, 15)
-    )()
-    assert len(np.unique(rollout.obs.features[::3, 0, 1])) == 5
-    assert_array_equal(rollout.next_obs.features[:, 0, 0], [1, 2, 3] * 5)
+    actor = RandomPolicy(task.spec, task.bounds)
+    _, steps, _ = jax.jit(lambda: rollout(task, actor, reset_envs(task, actor, KEY, 1), KEY, 15))()
+    assert len(np.unique(steps.obs.features[::3, 0, 1])) == 5
+    assert_array_equal(steps.next_obs.features[:, 0, 0], [1, 2, 3] * 5)
 
 
 @pytest.mark.parametrize(("falls_at", "target"), [(-1, 1 + 0.5 * 3), (3, 1)])

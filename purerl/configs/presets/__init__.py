@@ -6,8 +6,8 @@ A suite is a folder, as in `ppo/brax/ant.yaml`, since Windows allows no colon in
 from pathlib import Path
 
 from purerl import fields
-from purerl.algorithms import config_class
 from purerl.configs.files import SomeConfig, load_config
+from purerl.configs.names import config_class
 
 
 def available() -> dict[tuple[str, ...], Path]:

@@ -1,4 +1,4 @@
-"""XuanCe's agents that learn from replay."""
+"""XuanCe's agents that learn from a replay buffer."""
 
 import math
 

@@ -15,13 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purerl.aliases import Features, Key, Shape, Tree
 from purerl.envs.host import native
 from purerl.envs.host.pools import CLOSED, Link, Pools
 from purerl.envs.host.simulators import Opener
 from purerl.envs.interface import Env, Step
-from purerl.kernels.keys import fast
+from purerl.kernels.random import fast_random
 from purerl.maths.axes import most_of_any_seed
+from purerl.types import Features, Key, PyTree, Shape
 
 
 class HostEnv(Env):
@@ -55,7 +55,7 @@ class HostEnv(Env):
         types = (self._types.obs, self._types.state)
         return self._call_out(self.pools.reset, types, _seed(key))
 
-    def step(self, key: Key, state: Link, action: Tree) -> Step:
+    def step(self, key: Key, state: Link, action: PyTree) -> Step:
         # Each argument costs a transfer, so the whole numbers travel as one.
         return self._call_out(self._step, self._types, jnp.stack([*state, _seed(key)]), action)
 
@@ -75,15 +75,17 @@ class HostEnv(Env):
         with self._lock:
             self.pools.close(int(np.asarray(number)))
 
-    def _step(self, numbers: np.ndarray, action: Tree) -> Step:
+    def _step(self, numbers: np.ndarray, action: PyTree) -> Step:
         *link, spare_seeds = numbers.T
         return self.pools.step(Link(*link), spare_seeds, action)
 
-    def _call_out(self, function: Callable[..., Tree], types: Tree, *arguments: Tree) -> Tree:
+    def _call_out(
+        self, function: Callable[..., PyTree], types: PyTree, *arguments: PyTree
+    ) -> PyTree:
         """`function` takes and gives arrays with one batch axis. `types` are those of one row."""
         own_axes = arguments[0].ndim
 
-        def on_host(*arguments: Tree) -> Tree:
+        def on_host(*arguments: PyTree) -> PyTree:
             batch = arguments[0].shape[: arguments[0].ndim - own_axes]
             rows = jax.tree.map(
                 lambda leaf: np.array(leaf).reshape(math.prod(batch), *leaf.shape[len(batch) :]),
@@ -105,7 +107,7 @@ class HostEnv(Env):
 
 
 def _seed(key: Key) -> Array:
-    return (fast(jax.random.bits)(key, (), jnp.uint32) >> 1).astype(jnp.int32)
+    return (fast_random(jax.random.bits)(key, (), jnp.uint32) >> 1).astype(jnp.int32)
 
 
 def _type_of_a_row(rows: np.ndarray) -> jax.ShapeDtypeStruct:
@@ -114,7 +116,7 @@ def _type_of_a_row(rows: np.ndarray) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(rows.shape[1:], narrow)
 
 
-def _conformed(given: Tree, types: Tree, batch: Shape) -> Tree:
+def _conformed(given: PyTree, types: PyTree, batch: Shape) -> PyTree:
     """`given` in exactly those types. What it lacks is zeros, and what it adds is dropped."""
     if types is None:
         return None

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 import jax
 
-from purerl.aliases import Tree
 from purerl.envs.host.env import HostEnv
 from purerl.envs.host.pools import Link
 from purerl.envs.task import Task
+from purerl.types import PyTree
 
 Result = TypeVar("Result")
 
@@ -20,7 +20,7 @@ def host_of(task: Task) -> HostEnv | None:
     return task.env.inner if is_host else None  # type: ignore[return-value]
 
 
-def released(task: Task, state: Tree) -> Tree:
+def released(task: Task, state: PyTree) -> PyTree:
     """`state`, after the program has closed the simulators that it links to."""
     host = host_of(task)
     if host is None:

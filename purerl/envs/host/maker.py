@@ -5,22 +5,23 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
 from purerl import fields
-from purerl.aliases import EnvParams, Foreign
 from purerl.envs.host.env import HostEnv
 from purerl.envs.host.simulators import Simulators
 from purerl.envs.host.workers import InSubprocesses
+from purerl.types import EnvParams
 
 SUBPROCESSES = "subprocesses"
 
 
 @dataclasses.dataclass(frozen=True)
 class Maker:
-    function: Callable[..., Foreign]
+    function: Callable[..., Any]
     kwargs: Mapping[str, object]
 
     @functools.cached_property
@@ -30,7 +31,7 @@ class Maker:
         _close(example)
         return type(example)
 
-    def copies(self, count: int, drawn: bool) -> list[Foreign]:
+    def copies(self, count: int, drawn: bool) -> list[Any]:
         kwargs = {name: value for name, value in self.kwargs.items() if name != SUBPROCESSES}
         if drawn and self._refusal(kwargs | {"render_mode": None}) is None:
             kwargs["render_mode"] = "rgb_array"
@@ -38,7 +39,7 @@ class Maker:
             raise ValueError(
                 f"env cannot be made with env_kwargs {fields.shown(kwargs)}: {refusal}"
             )
-        made: list[Foreign] = []
+        made: list[Any] = []
         with _closed_on_error(made):
             for _ in range(count):
                 made.append(self.function(**kwargs))
@@ -54,7 +55,7 @@ class Maker:
         return None
 
 
-Batcher = Callable[[Sequence[Foreign]], Simulators]
+Batcher = Callable[[Sequence[Any]], Simulators]
 """Joins copies of an environment."""
 
 
@@ -86,14 +87,14 @@ def check_settings(kwargs: Mapping[str, object], params: EnvParams) -> None:
             )
 
 
-def refuse_instance(source: Foreign) -> ValueError:
+def refuse_instance(source: Any) -> ValueError:
     return ValueError(
         f"env is one {type(source).__name__}, and purerl needs many copies; pass its class, or a "
         "function that makes one"
     )
 
 
-def picture_of(env: Foreign) -> np.ndarray:
+def picture_of(env: Any) -> np.ndarray:
     picture = env.render()
     if np.ndim(picture) != 3:
         raise ValueError(
@@ -104,7 +105,7 @@ def picture_of(env: Foreign) -> np.ndarray:
 
 
 @contextlib.contextmanager
-def _closed_on_error(copies: Sequence[Foreign]) -> Iterator[None]:
+def _closed_on_error(copies: Sequence[Any]) -> Iterator[None]:
     """Until they are joined, nothing else holds them."""
     try:
         yield
@@ -114,5 +115,5 @@ def _closed_on_error(copies: Sequence[Foreign]) -> Iterator[None]:
         raise
 
 
-def _close(env: Foreign) -> None:
+def _close(env: Any) -> None:
     getattr(env, "close", lambda: None)()

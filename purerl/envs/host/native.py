@@ -3,17 +3,18 @@
 import collections
 import copy
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
-from purerl.aliases import Foreign, Space, Tree
 from purerl.envs import spaces
+from purerl.types import PyTree, Space
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 
-def as_native(space: Space, action: Tree) -> Tree:
+def as_native(space: Space, action: PyTree) -> PyTree:
     """Actions in the nesting and dtypes of their space."""
     parts = spaces.subspaces(space)
     if parts is None:
@@ -26,7 +27,7 @@ def as_native(space: Space, action: Tree) -> Tree:
     return values if isinstance(space.spaces, Mapping) else tuple(values.values())
 
 
-def any_action(space: Space, obs: Tree) -> Tree:
+def any_action(space: Space, obs: PyTree) -> PyTree:
     """A batch of one legal action, always the same. With agents, both are dicts by name."""
     if isinstance(space, dict):
         return {agent: any_action(own, obs[agent]) for agent, own in space.items()}
@@ -55,7 +56,7 @@ def check_observable(space: Space) -> None:
         check_observable(part)
 
 
-def scalars(infos: Sequence[Mapping[str, Foreign]]) -> dict[str, np.ndarray]:
+def scalars(infos: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
     """The entries of the copies' `info` that are single numbers. A copy that lacks one has 0."""
     found: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(len(infos), np.float32))
     for row, info in enumerate(infos):

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from purerl.aliases import Features, Tree
 from purerl.envs.host.simulators import Opener, Simulators
 from purerl.envs.interface import Step
+from purerl.types import Features, PyTree
 
 CLOSED = 0
 
@@ -27,10 +27,10 @@ class Link(NamedTuple):
         seed: What it was first reset with.
     """
 
-    pool: Tree
-    row: Tree
-    age: Tree
-    seed: Tree
+    pool: PyTree
+    row: PyTree
+    age: PyTree
+    seed: PyTree
 
 
 @dataclasses.dataclass
@@ -52,7 +52,7 @@ class Pools:
         pool = self._open[number] = _Pool(self._opener(count, self.drawn), link)
         return pool.simulators.reset(seeds), link
 
-    def step(self, link: Link, spare_seeds: np.ndarray, action: Tree) -> Step:
+    def step(self, link: Link, spare_seeds: np.ndarray, action: PyTree) -> Step:
         pool = self._open.get(int(link.pool[0]))
         if pool is None or not all(map(np.array_equal, pool.link, link)):
             self._close_superseded(link)

@@ -5,8 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from purerl.aliases import Features, Space, Tree
 from purerl.envs.interface import Step
+from purerl.types import Features, PyTree, Space
 
 
 class Simulators(Protocol):
@@ -21,7 +21,7 @@ class Simulators(Protocol):
 
     def reset(self, seeds: np.ndarray) -> Features: ...
 
-    def step(self, action: Tree) -> Step:
+    def step(self, action: PyTree) -> Step:
         """Copies whose episodes end are reset at once, so it has `final_obs`. It has no `state`."""
 
     def render(self) -> np.ndarray:

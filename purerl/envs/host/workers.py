@@ -12,14 +12,14 @@ import subprocess
 import sys
 import traceback
 from collections.abc import Sequence
-from typing import IO
+from typing import IO, Any
 
 import jax
 import numpy as np
 
-from purerl.aliases import Features, Foreign, Tree
 from purerl.envs.host.simulators import Opener
 from purerl.envs.interface import Step
+from purerl.types import Features, PyTree
 
 _SERVE = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 _SECONDS_TO_CLOSE = 10
@@ -45,8 +45,8 @@ class InSubprocesses:
     def reset(self, seeds: np.ndarray) -> Features:
         return _joined(self._ask([("reset", seeds[share]) for share in self._shares]))
 
-    def step(self, action: Tree) -> Step:
-        def part(share: np.ndarray) -> Tree:
+    def step(self, action: PyTree) -> Step:
+        def part(share: np.ndarray) -> PyTree:
             return jax.tree.map(lambda leaf: leaf[share], action)
 
         steps = self._ask([("step", part(share)) for share in self._shares])
@@ -70,7 +70,7 @@ class InSubprocesses:
                 worker.kill()
                 worker.wait()
 
-    def _ask(self, requests: Sequence[object]) -> list[Foreign]:
+    def _ask(self, requests: Sequence[object]) -> list[Any]:
         try:
             for worker, request in zip(self._workers, requests, strict=True):
                 _send(worker.stdin, request)
@@ -124,10 +124,10 @@ def _send(pipe: IO[bytes] | None, message: object) -> None:
     pipe.flush()
 
 
-def _receive(pipe: IO[bytes] | None) -> Foreign:
+def _receive(pipe: IO[bytes] | None) -> Any:
     assert pipe is not None
     return pickle.load(pipe)
 
 
-def _joined(parts: Sequence[Tree]) -> Tree:
+def _joined(parts: Sequence[PyTree]) -> PyTree:
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)

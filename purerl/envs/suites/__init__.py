@@ -6,10 +6,10 @@ Each imports its library only when called, since most start JAX's backend.
 import importlib
 import pkgutil
 from collections.abc import Mapping
-from typing import Protocol, cast
+from typing import Any, Protocol, cast
 
-from purerl.aliases import EnvParams, Foreign
 from purerl.envs.interface import Env
+from purerl.types import EnvParams
 
 
 class Suite(Protocol):
@@ -20,7 +20,7 @@ class Suite(Protocol):
 
     def make(self, name: str, kwargs: Mapping[str, object], params: EnvParams) -> Env: ...
 
-    def adapt(self, source: Foreign, params: EnvParams) -> Env | None:
+    def adapt(self, source: Any, params: EnvParams) -> Env | None:
         """None if `source` is not one of this library's objects."""
 
 

@@ -6,9 +6,9 @@ import io
 import sys
 import warnings
 from collections.abc import Mapping
+from typing import Any
 
 from purerl import fields
-from purerl.aliases import Foreign
 from purerl.envs import options
 
 _SMAX_PREFIX = "SMAX_"
@@ -51,7 +51,7 @@ FAMILIES = (
 
 
 @functools.cache
-def library() -> Foreign:
+def library() -> Any:
     """Import jaxmarl, which prints, and swaps a notebook's streams for the process's own."""
     streams = sys.stdout, sys.stderr, sys.__stdout__
     sys.stdout = sys.__stdout__ = io.StringIO()  # type: ignore[misc, assignment]
@@ -67,8 +67,8 @@ def names() -> list[str]:
     return registered + [_SMAX_PREFIX + name for name in _maps()]
 
 
-def make(name: str, given: Mapping[str, object]) -> Foreign:
-    kwargs: dict[str, Foreign] = dict(given)
+def make(name: str, given: Mapping[str, object]) -> Any:
+    kwargs: dict[str, Any] = dict(given)
     if name.startswith(_SMAX_PREFIX):
         if {"map_name", "scenario"} & kwargs.keys():
             raise ValueError(f"env {name} already names its map; drop the one in env_kwargs")
@@ -85,7 +85,7 @@ def make(name: str, given: Mapping[str, object]) -> Foreign:
     return _make_particles(name, kwargs) if name.startswith("MPE_") else _construct(name, kwargs)
 
 
-def _make_particles(name: str, kwargs: dict[str, Foreign]) -> Foreign:
+def _make_particles(name: str, kwargs: dict[str, Any]) -> Any:
     if theirs := sorted(kwargs.keys() & _PETTINGZOO_NAMES.keys()):
         raise ValueError(
             f"env_kwargs key {theirs[0]!r} is PettingZoo's, and {name} would ignore it; "
@@ -95,7 +95,7 @@ def _make_particles(name: str, kwargs: dict[str, Foreign]) -> Foreign:
         kinds = {"Discrete": "Discrete", "Continuous": "Continuous"}
         kind = str(kwargs["action_type"]).capitalize()
         kwargs["action_type"] = _look_up("env_kwargs.action_type", kind, kinds)
-    steps = options.as_parameter("max_steps", kwargs.pop("max_steps", _MPE_STEPS), _MPE_STEPS)
+    steps = options.like("max_steps", kwargs.pop("max_steps", _MPE_STEPS), _MPE_STEPS)
     # Tasks set some of these themselves, and would refuse a second value in their constructor.
     physics = {key: kwargs.pop(key) for key in (*_MPE_CONSTANTS, *_MPE_ARRAYS) if key in kwargs}
     env = _construct(name, kwargs, also_known=(*_MPE_CONSTANTS, *_MPE_ARRAYS))
@@ -103,15 +103,13 @@ def _make_particles(name: str, kwargs: dict[str, Foreign]) -> Foreign:
     for key, value in physics.items():
         default = getattr(env, key)
         if key in _MPE_CONSTANTS:
-            setattr(env, key, options.as_parameter(key, value, float(default)))
+            setattr(env, key, options.like(key, value, float(default)))
         else:
             setattr(env, key, options.as_array(key, value, default))
     return env
 
 
-def _construct(
-    name: str, kwargs: Mapping[str, object], also_known: tuple[str, ...] = ()
-) -> Foreign:
+def _construct(name: str, kwargs: Mapping[str, object], also_known: tuple[str, ...] = ()) -> Any:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "OvercookedV2 is now released")
         default = library().make(name)
@@ -130,11 +128,11 @@ def _construct(
         return library().make(name, **checked)
 
 
-def _maps() -> Mapping[str, Foreign]:
+def _maps() -> Mapping[str, Any]:
     return library().environments.smax.smax_env.MAP_NAME_TO_SCENARIO
 
 
-def _look_up(kind: str, name: str, table: Mapping[str, Foreign]) -> Foreign:
+def _look_up(kind: str, name: str, table: Mapping[str, Any]) -> Any:
     if name not in table:
         raise ValueError(fields.unknown(kind, name, table))
     return table[name]

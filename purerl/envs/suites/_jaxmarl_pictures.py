@@ -3,18 +3,19 @@
 import contextlib
 import functools
 import io
+from typing import Any
 
 import numpy as np
 
-from purerl.aliases import EnvState, Foreign
 from purerl.envs import extras, pictures
 from purerl.envs.suites._jaxmarl_names import library
+from purerl.types import EnvState
 
 _TILE_PIXELS = 48
 _SIDES = ("#0072B2", "#D55E00")
 
 
-def draw(env: Foreign, state: EnvState) -> np.ndarray:
+def draw(env: Any, state: EnvState) -> np.ndarray:
     envs = library().environments
     if isinstance(env, envs.SimpleMPE):
         return _particles(env, state)
@@ -30,14 +31,14 @@ def draw(env: Foreign, state: EnvState) -> np.ndarray:
     )
 
 
-def _particles(env: Foreign, state: EnvState) -> np.ndarray:
+def _particles(env: Any, state: EnvState) -> np.ndarray:
     from jaxmarl.environments.mpe import MPEVisualizer
 
     with contextlib.redirect_stdout(io.StringIO()):
         return pictures.captured(MPEVisualizer(env, [state]).fig)
 
 
-def _battle(env: Foreign, state: EnvState) -> np.ndarray:
+def _battle(env: Any, state: EnvState) -> np.ndarray:
     """Living units, filled as far as their health. JaxMARL's own drawing needs the actions."""
     import matplotlib.pyplot as plt
     from matplotlib.patches import Circle, Wedge
@@ -54,7 +55,7 @@ def _battle(env: Foreign, state: EnvState) -> np.ndarray:
     return pictures.captured(figure)
 
 
-def _kitchen(env: Foreign, state: EnvState) -> np.ndarray:
+def _kitchen(env: Any, state: EnvState) -> np.ndarray:
     from jaxmarl.viz.overcooked_visualizer import OvercookedVisualizer
 
     margin = env.agent_view_size - 1
@@ -67,7 +68,7 @@ def _kitchen(env: Foreign, state: EnvState) -> np.ndarray:
 
 
 @functools.cache
-def _second_kitchen() -> Foreign:
+def _second_kitchen() -> Any:
     """Its drawing is compiled once for each instance."""
     extras.require("imageio", "render")
     from jaxmarl.viz.overcooked_v2_visualizer import OvercookedV2Visualizer

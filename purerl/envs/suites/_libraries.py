@@ -7,8 +7,8 @@ import sys
 import warnings
 from collections.abc import Iterator
 from types import ModuleType
+from typing import Any
 
-from purerl.aliases import Foreign
 from purerl.envs.extras import require
 
 
@@ -19,7 +19,7 @@ def quietly() -> Iterator[None]:
         yield
 
 
-def load(module: str, extra: str) -> Foreign:
+def load(module: str, extra: str) -> Any:
     with quietly():
         return require(module, extra)
 
@@ -37,7 +37,7 @@ def deferring(*modules: str) -> Iterator[None]:
 
 
 class _StandIn(ModuleType):
-    def __getattr__(self, name: str) -> Foreign:
+    def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):  # Tools that walk through every module ask for these.
             raise AttributeError(name)
         self.step_aside()
@@ -48,6 +48,6 @@ class _StandIn(ModuleType):
             del sys.modules[self.__name__]
 
 
-def descends_from(source: Foreign, *classes: str) -> bool:
+def descends_from(source: Any, *classes: str) -> bool:
     """Whether `source` is an instance of one of the classes with these dotted names."""
     return any(f"{kind.__module__}.{kind.__name__}" in classes for kind in type(source).__mro__)

@@ -5,17 +5,17 @@ so the time limit and the action repeat are applied here, and purerl does the re
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purerl.aliases import EnvState, Features, Foreign, Key, Tree
 from purerl.envs.interface import Env, Step
 from purerl.envs.suites._libraries import descends_from, quietly
-from purerl.kernels.keys import is_key
+from purerl.kernels.random import is_key
+from purerl.types import EnvState, Features, Key, PyTree
 
 _TRAINING = "brax.envs.wrappers.training"
 _PLAYGROUND = "mujoco_playground._src.wrapper"
@@ -48,7 +48,7 @@ class Timed(NamedTuple):
 class PhysicsEnv(Env):
     hides_privileged_state = True
 
-    def __init__(self, source: Foreign, clock: Clock) -> None:
+    def __init__(self, source: Any, clock: Clock) -> None:
         from gymnasium.spaces import Box
 
         self.source, self.clock = source, clock
@@ -90,7 +90,7 @@ class PhysicsEnv(Env):
             ) from error
 
 
-def without_training_wrappers(source: Foreign) -> tuple[Foreign, Clock | None]:
+def without_training_wrappers(source: Any) -> tuple[Any, Clock | None]:
     """What is inside the wrappers that purerl replaces, and the clock that they were given."""
     clock = None
     while descends_from(source, *_REPLACED):
@@ -107,13 +107,13 @@ def without_training_wrappers(source: Foreign) -> tuple[Foreign, Clock | None]:
         if descends_from(layer, *_REPLACED):
             raise ValueError(
                 f"env has {type(layer).__name__} inside {type(source).__name__}, where purerl "
-                "cannot replace it; put your own wrapper directly round the bare environment"
+                "cannot replace it; put your own wrapper directly around the bare environment"
             )
         layer = vars(layer).get("env")
     return source, clock
 
 
-def _scalars(values: Mapping[str, Tree]) -> dict[str, Array]:
+def _scalars(values: Mapping[str, PyTree]) -> dict[str, Array]:
     return {
         name: value
         for name, value in values.items()

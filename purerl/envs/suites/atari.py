@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from purerl import fields
-from purerl.aliases import EnvParams, Foreign
 from purerl.envs import extras, options
 from purerl.envs.host.env import HostEnv
 from purerl.envs.host.maker import check_settings
 from purerl.envs.interface import Env, Step
+from purerl.types import EnvParams
 
 BARE_NAMES = False
 
@@ -40,7 +41,7 @@ def make(name: str, kwargs: Mapping[str, object], params: EnvParams) -> Env:
     options.check_known(name, kwargs, _SETTINGS)
     settings = {}
     for key, (default, limits) in _SETTINGS.items():
-        read: Foreign = {bool: fields.boolean, int: fields.whole_number}.get(
+        read: Any = {bool: fields.boolean, int: fields.whole_number}.get(
             type(default), fields.real_number
         )
         settings[key] = read(f"env_kwargs.{key}", kwargs.get(key, default), **limits)
@@ -48,7 +49,7 @@ def make(name: str, kwargs: Mapping[str, object], params: EnvParams) -> Env:
     return HostEnv(partial(_Games, _roms()[name], settings), frames_run_for=shortest)
 
 
-def adapt(source: Foreign, params: EnvParams) -> Env | None:
+def adapt(source: Any, params: EnvParams) -> Env | None:
     return None
 
 
@@ -67,13 +68,13 @@ class _Games:
         from gymnasium.spaces import Box
 
         self._clips, self._counts_lives = settings["reward_clipping"], settings["episodic_life"]
-        own: dict[str, Foreign] = {**settings, "reward_clipping": False, "episodic_life": False}
+        own: dict[str, Any] = {**settings, "reward_clipping": False, "episodic_life": False}
         games = partial(
             AtariVectorEnv, rom, count, autoreset_mode="SameStep", frameskip=_FRAME_SKIP, **own
         )
-        self._games: Foreign = games()
+        self._games: Any = games()
         # It cannot draw, so a twin plays the same game in colour.
-        self._twin: Foreign = games(**_SCREEN) if drawn else None  # type: ignore[arg-type]
+        self._twin: Any = games(**_SCREEN) if drawn else None  # type: ignore[arg-type]
         self.action_space = self._games.single_action_space
         self.observation_space = Box(0, 255, (84, 84, 4), np.uint8)
 

@@ -2,16 +2,17 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purerl.aliases import EnvParams, EnvState, Features, Foreign, Key
+from purerl.envs import options
 from purerl.envs.interface import Env, Step
-from purerl.envs.suites import _settings
 from purerl.envs.suites._libraries import descends_from, load, quietly
+from purerl.types import EnvParams, EnvState, Features, Key
 
 BARE_NAMES = False
 
@@ -32,25 +33,25 @@ def make(name: str, kwargs: Mapping[str, object], params: EnvParams) -> Env:
     library = load("craftax.craftax_env", "craftax")
     with quietly():
         source = library.make_craftax_env_from_name(name, auto_reset=False)
-    params = _settings.chosen_params(name, params, source.default_params)
-    static = _settings.fields_of(source.static_env_params)
-    defaults = static | _settings.fields_of(source.default_params, but=("fractal_noise_angles",))
-    given = _settings.checked(name, kwargs, defaults)
+    params = options.chosen_params(name, params, source.default_params)
+    static = options.fields_of(source.static_env_params)
+    defaults = static | options.fields_of(source.default_params, but=("fractal_noise_angles",))
+    given = options.checked(name, kwargs, defaults)
     sizes = {key: given.pop(key) for key in static if key in given}
     source = type(source)(source.static_env_params.replace(**sizes))
     return CraftaxEnv(source, params.replace(**given))
 
 
-def adapt(source: Foreign, params: EnvParams) -> Env | None:
+def adapt(source: Any, params: EnvParams) -> Env | None:
     if not descends_from(
         source, f"{_BASES}.EnvironmentAutoReset", f"{_BASES}.EnvironmentNoAutoReset"
     ):
         return None
-    return CraftaxEnv(source, _settings.chosen_params(source.name, params, source.default_params))
+    return CraftaxEnv(source, options.chosen_params(source.name, params, source.default_params))
 
 
 class CraftaxEnv(Env):
-    def __init__(self, source: Foreign, params: EnvParams) -> None:
+    def __init__(self, source: Any, params: EnvParams) -> None:
         self.source, self.params = source, params
         self.action_space = source.action_space(params)
 

@@ -4,15 +4,16 @@ import functools
 import inspect
 import sys
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from purerl import fields
-from purerl.aliases import EnvParams, Features, Foreign, Tree
 from purerl.envs import extras, pictures
 from purerl.envs.host import native
 from purerl.envs.host.maker import Maker, on_host, picture_of, refuse_instance
 from purerl.envs.interface import Env, Step
+from purerl.types import EnvParams, Features, PyTree
 
 BARE_NAMES = False
 
@@ -23,7 +24,7 @@ def names() -> list[str]:
     """Only ids that are registered already, since Gymnasium would import the module in `a:b`."""
     import gymnasium
 
-    def is_retired(spec: Foreign) -> bool:
+    def is_retired(spec: Any) -> bool:
         return getattr(spec.entry_point, "__name__", "").startswith("_raise")
 
     return [name for name, spec in gymnasium.registry.items() if not is_retired(spec)]
@@ -39,7 +40,7 @@ def make(name: str, kwargs: Mapping[str, object], params: EnvParams) -> Env:
     return on_host(Maker(functools.partial(gymnasium.make, spec), kwargs), _Vector, params)
 
 
-def adapt(source: Foreign, params: EnvParams) -> Env | None:
+def adapt(source: Any, params: EnvParams) -> Env | None:
     gymnasium = sys.modules.get("gymnasium")
     if gymnasium is None:
         return None
@@ -61,7 +62,7 @@ class _Vector:
 
     agents: Sequence[str] = ()
 
-    def __init__(self, copies: Sequence[Foreign]) -> None:
+    def __init__(self, copies: Sequence[Any]) -> None:
         from gymnasium.vector import utils
 
         self._copies, self._utils = copies, utils
@@ -77,7 +78,7 @@ class _Vector:
         _check_returned("reset", results[0], "obs", "info")
         return self._stacked([obs for obs, _ in results])
 
-    def step(self, action: Tree) -> Step:
+    def step(self, action: PyTree) -> Step:
         actions = self._utils.iterate(self._actions, native.as_native(self.action_space, action))
         results = [env.step(own) for env, own in zip(self._copies, actions, strict=True)]
         _check_returned("step", results[0], "obs", "reward", "terminated", "truncated", "info")
@@ -112,7 +113,7 @@ class _Vector:
             ) from error
 
 
-def _check_takes_a_seed(env: Foreign) -> None:
+def _check_takes_a_seed(env: Any) -> None:
     try:
         inspect.signature(env.reset).bind(seed=0)
     except TypeError:
@@ -122,7 +123,7 @@ def _check_takes_a_seed(env: Foreign) -> None:
         ) from None
 
 
-def _check_returned(method: str, result: Foreign, *names: str) -> None:
+def _check_returned(method: str, result: Any, *names: str) -> None:
     if not isinstance(result, tuple | list) or len(result) != len(names):
         raise ValueError(
             f"env's {method} returned {fields.shown(result)}; return ({', '.join(names)}), as "

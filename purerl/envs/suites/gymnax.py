@@ -4,15 +4,16 @@ import dataclasses
 import importlib.util
 import inspect
 from collections.abc import Mapping
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from purerl.aliases import EnvParams, EnvState, Features, Foreign, Key, Tree
 from purerl.envs import options, pictures
 from purerl.envs.interface import Env, Step
 from purerl.envs.suites._libraries import deferring
-from purerl.kernels.keys import fast
+from purerl.kernels.random import fast_random
+from purerl.types import EnvParams, EnvState, Features, Key, PyTree
 
 BARE_NAMES = True
 
@@ -52,14 +53,14 @@ def make(name: str, kwargs: Mapping[str, object], params: EnvParams) -> Env:
         accepted = forwarded | accepted
         source, defaults = gymnax.make(name, **_for_constructor(kwargs, accepted))
     changes = {
-        key: options.as_parameter(key, value, getattr(defaults, key))
+        key: options.like(key, value, getattr(defaults, key), whole=False)
         for key, value in kwargs.items()
         if key not in accepted
     }
     return GymnaxEnv(source, dataclasses.replace(defaults if params is None else params, **changes))
 
 
-def adapt(source: Foreign, params: EnvParams) -> Env | None:
+def adapt(source: Any, params: EnvParams) -> Env | None:
     if isinstance(source, type) or not hasattr(source, "default_params"):
         return None
     if inspect.ismethod(source.default_params):
@@ -68,7 +69,7 @@ def adapt(source: Foreign, params: EnvParams) -> Env | None:
 
 
 class GymnaxEnv(Env):
-    def __init__(self, source: Foreign, params: EnvParams) -> None:
+    def __init__(self, source: Any, params: EnvParams) -> None:
         from gymnax.environments.environment import Environment
 
         self.source, self.params = source, _with_derived_physics(params)
@@ -86,13 +87,13 @@ class GymnaxEnv(Env):
         self._built_in = type(source).__module__.startswith("gymnax.environments")
 
     def reset(self, key: Key) -> tuple[Features, EnvState]:
-        reset = fast(self.source.reset) if self._built_in else self.source.reset
+        reset = fast_random(self.source.reset) if self._built_in else self.source.reset
         obs, state = reset(key, self.params)
         return self._narrowed(obs), state
 
-    def step(self, key: Key, state: EnvState, action: Tree) -> Step:
+    def step(self, key: Key, state: EnvState, action: PyTree) -> Step:
         take = self._bare_step if self._unwrapped else self._resetting_step
-        step = fast(take)(key, state, action) if self._built_in else take(key, state, action)
+        step = fast_random(take)(key, state, action) if self._built_in else take(key, state, action)
         if self.name in _FIXED_HORIZON:
             return step._replace(terminated=jnp.logical_or(step.terminated, step.truncated))
         return step
@@ -117,7 +118,7 @@ class GymnaxEnv(Env):
         visualizer.ax.set_title(f"{self.name}, step {state.time}", fontsize=15)
         return pictures.captured(visualizer.fig)
 
-    def _bare_step(self, key: Key, state: EnvState, action: Tree) -> Step:
+    def _bare_step(self, key: Key, state: EnvState, action: PyTree) -> Step:
         obs, state, reward, terminated, info = self.source.step_env(key, state, action, self.params)
         try:
             truncated = self.source.is_truncated(state, self.params)
@@ -128,7 +129,7 @@ class GymnaxEnv(Env):
             ) from error
         return Step(self._narrowed(obs), state, reward, terminated, truncated, info)
 
-    def _resetting_step(self, key: Key, state: EnvState, action: Tree) -> Step:
+    def _resetting_step(self, key: Key, state: EnvState, action: PyTree) -> Step:
         result = self.source.step(key, state, action, self.params)
         if len(result) != 6 or "final_observation" not in result[-1]:
             raise ValueError(
@@ -152,14 +153,14 @@ class GymnaxEnv(Env):
         return obs
 
 
-def _library() -> Foreign:
+def _library() -> Any:
     """Nine tenths of gymnax's import goes to libraries that only its pictures need."""
     with deferring("seaborn", "matplotlib.pyplot"):
         import gymnax
     return gymnax
 
 
-def _for_constructor(kwargs: Mapping[str, object], accepted: Tree) -> dict[str, object]:
+def _for_constructor(kwargs: Mapping[str, object], accepted: PyTree) -> dict[str, object]:
     return {
         key: options.as_argument(accepted[key], kwargs[key]) for key in kwargs if key in accepted
     }

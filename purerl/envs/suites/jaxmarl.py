@@ -1,18 +1,19 @@
 """JaxMARL environments, built in or a user's own."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purerl.aliases import EnvParams, EnvState, Features, Foreign, Key, Space, Tree
 from purerl.envs import spaces
 from purerl.envs.interface import Env, Step
 from purerl.envs.suites import _jaxmarl_names, _jaxmarl_pictures
 from purerl.envs.suites._jaxmarl_names import library
-from purerl.kernels.keys import fast
+from purerl.kernels.random import fast_random
+from purerl.types import EnvParams, EnvState, Features, Key, PyTree, Space
 
 BARE_NAMES = True
 
@@ -25,14 +26,14 @@ def make(name: str, kwargs: Mapping[str, object], params: EnvParams) -> Env:
     return JaxMarlEnv(_jaxmarl_names.make(name, kwargs), params)
 
 
-def adapt(source: Foreign, params: EnvParams) -> Env | None:
+def adapt(source: Any, params: EnvParams) -> Env | None:
     if hasattr(source, "agents") and hasattr(source, "step_env"):
         return JaxMarlEnv(source, params)
     return None
 
 
 class JaxMarlEnv(Env):
-    def __init__(self, source: Foreign, params: EnvParams) -> None:
+    def __init__(self, source: Any, params: EnvParams) -> None:
         _check(source, params)
         self.source, self.agents = source, list(source.agents)
         self._built_in = type(source).__module__.startswith("jaxmarl.environments")
@@ -40,10 +41,10 @@ class JaxMarlEnv(Env):
         self.observation_space = None if _extends_a_built_in(source) else self._declared_spaces()
 
     def reset(self, key: Key) -> tuple[Features, EnvState]:
-        return fast(self.source.reset)(key) if self._built_in else self.source.reset(key)
+        return fast_random(self.source.reset)(key) if self._built_in else self.source.reset(key)
 
-    def step(self, key: Key, state: EnvState, action: Tree) -> Step:
-        step_env = fast(self.source.step_env) if self._built_in else self.source.step_env
+    def step(self, key: Key, state: EnvState, action: PyTree) -> Step:
+        step_env = fast_random(self.source.step_env) if self._built_in else self.source.step_env
         obs, after, rewards, dones, info = step_env(key, state, action)
         done = jnp.asarray(dones["__all__"], bool)
         out_of_time, won = self._ending(state, after, info)
@@ -69,7 +70,7 @@ class JaxMarlEnv(Env):
         return _jaxmarl_pictures.draw(self.source, state)
 
     def _ending(
-        self, before: EnvState, after: EnvState, info: Mapping[str, Tree]
+        self, before: EnvState, after: EnvState, info: Mapping[str, PyTree]
     ) -> tuple[Array, Array | None]:
         """If the episode ends here: whether only the clock ended it, and whether it was won."""
         source, envs = self.source, library().environments
@@ -106,14 +107,14 @@ class JaxMarlEnv(Env):
         return {agent: declared.get(agent) if fits(agent) else None for agent in self.agents}
 
 
-def _extends_a_built_in(source: Foreign) -> bool:
+def _extends_a_built_in(source: Any) -> bool:
     return any(
         kind.__module__.startswith("jaxmarl.environments") and kind.__name__ != "MultiAgentEnv"
         for kind in type(source).__mro__
     )
 
 
-def _check(source: Foreign, params: EnvParams) -> None:
+def _check(source: Any, params: EnvParams) -> None:
     name = type(source).__name__
     if params is not None:
         raise ValueError("JaxMARL environments have no env_params; use env_kwargs")

@@ -3,17 +3,16 @@
 import copy
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purerl.aliases import EnvParams, EnvState, Features, Foreign, Key, Shape, Space
-from purerl.envs import pictures
+from purerl.envs import options, pictures
 from purerl.envs.interface import Env, Step
-from purerl.envs.suites import _settings
 from purerl.envs.suites._libraries import descends_from, load, quietly
+from purerl.types import EnvParams, EnvState, Features, Key, Shape, Space
 
 BARE_NAMES = False
 
@@ -27,16 +26,16 @@ def names() -> list[str]:
 
 def make(name: str, kwargs: Mapping[str, object], params: EnvParams) -> Env:
     registration = load("jumanji", "jumanji").registration
-    _settings.refuse_params("Jumanji", params)
+    options.refuse_params("Jumanji", params)
     constructor = registration.load(registration._REGISTRY[name].entry_point)
-    given = _settings.checked(name, kwargs, _settings.defaults_of(constructor))
+    given = options.checked(name, kwargs, options.defaults_of(constructor))
     return JumanjiEnv(registration.make(name, **given))
 
 
-def adapt(source: Foreign, params: EnvParams) -> Env | None:
+def adapt(source: Any, params: EnvParams) -> Env | None:
     if not descends_from(source, "jumanji.env.Environment"):
         return None
-    _settings.refuse_params("Jumanji", params)
+    options.refuse_params("Jumanji", params)
     if descends_from(source, "jumanji.wrappers.Wrapper"):
         raise ValueError(
             f"env is wrapped in {type(source).__name__}, which hides its time limit; pass "
@@ -51,7 +50,7 @@ class Timed(NamedTuple):
 
 
 class JumanjiEnv(Env):
-    def __init__(self, source: Foreign) -> None:
+    def __init__(self, source: Any) -> None:
         self.source, self._actions = source, source.action_spec
         mask = getattr(source.observation_spec, "action_mask", None)
         self._joint = _joint_shape(self._actions, mask)
@@ -92,13 +91,13 @@ class JumanjiEnv(Env):
         return pictures.captured(plt.gcf())
 
 
-def _joint_shape(actions: Foreign, mask: Foreign) -> Shape:
+def _joint_shape(actions: Any, mask: Any) -> Shape:
     """The choices of an action's entries, if the mask has a place for each combination of them."""
     choices = tuple(np.ravel(getattr(actions, "num_values", ())).tolist())
     return choices if len(choices) > 1 and mask is not None and mask.shape == choices else ()
 
 
-def _action_space(actions: Foreign, mask: Foreign, joint: Shape) -> Space:
+def _action_space(actions: Any, mask: Any, joint: Shape) -> Space:
     from gymnasium import spaces
 
     if joint:

@@ -8,15 +8,16 @@ import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
-from purerl.aliases import EnvParams, Features, Foreign, Tree
 from purerl.envs import extras, pictures
 from purerl.envs.host import native
 from purerl.envs.host.maker import Maker, on_host, picture_of, refuse_instance
 from purerl.envs.interface import SHAPED_KEY, WORLD_KEY, Env, Step
+from purerl.types import EnvParams, Features, PyTree
 
 BARE_NAMES = False
 
@@ -39,7 +40,7 @@ def make(name: str, kwargs: Mapping[str, object], params: EnvParams) -> Env:
     return on_host(Maker(source.parallel_env, kwargs), _Copies, params)
 
 
-def adapt(source: Foreign, params: EnvParams) -> Env | None:
+def adapt(source: Any, params: EnvParams) -> Env | None:
     pettingzoo = sys.modules.get("pettingzoo")
     if pettingzoo is None:
         return None
@@ -63,7 +64,7 @@ def _folder(package: str) -> str:
 class _Copies:
     """PettingZoo has no vector environment. An agent that is not in play observes zeros."""
 
-    def __init__(self, copies: Sequence[Foreign]) -> None:
+    def __init__(self, copies: Sequence[Any]) -> None:
         from gymnasium.vector.utils import create_empty_array
 
         self._envs, first = copies, copies[0]
@@ -83,7 +84,7 @@ class _Copies:
         pairs = zip(self._envs, seeds.tolist(), strict=True)
         return _stacked([self._observed(env, env.reset(seed=seed)[0]) for env, seed in pairs])
 
-    def step(self, action: Tree) -> Step:
+    def step(self, action: PyTree) -> Step:
         action = {
             agent: native.as_native(space, action[agent])
             for agent, space in self.action_space.items()
@@ -101,7 +102,7 @@ class _Copies:
         for env in self._envs:
             env.close()
 
-    def _step(self, env: Foreign, action: Mapping[str, Tree]) -> Step:
+    def _step(self, env: Any, action: Mapping[str, PyTree]) -> Step:
         obs, rewards, died, stopped, infos = env.step({name: action[name] for name in env.agents})
         playing = {name for name in env.agents if not (died.get(name) or stopped.get(name))}
         # When the episode ends, those that the clock stopped bootstrap, and the dead do not.
@@ -118,7 +119,7 @@ class _Copies:
             final_obs=final_obs,
         )
 
-    def _observed(self, env: Foreign, obs: Mapping[str, Features]) -> dict[str, Features]:
+    def _observed(self, env: Any, obs: Mapping[str, Features]) -> dict[str, Features]:
         observed = {name: _like(blank, obs.get(name, blank)) for name, blank in self._blank.items()}
         try:
             return observed | {WORLD_KEY: np.array(env.state())}
@@ -138,7 +139,7 @@ def _like(blank: Features, obs: Features) -> Features:
     return tuple(map(_like, blank, obs)) if isinstance(blank, tuple) else np.array(obs, blank.dtype)
 
 
-def _means_over_agents(infos: Mapping[str, Foreign]) -> dict[str, float]:
+def _means_over_agents(infos: Mapping[str, Any]) -> dict[str, float]:
     values: dict[str, list[float]] = {}
     for info in (each for each in infos.values() if isinstance(each, Mapping)):
         for key, value in info.items():
@@ -147,7 +148,7 @@ def _means_over_agents(infos: Mapping[str, Foreign]) -> dict[str, float]:
     return {key: sum(each) / len(each) for key, each in values.items()}
 
 
-def _shaped_rewards(infos: Mapping[str, Foreign], agents: Sequence[str]) -> dict[str, float]:
+def _shaped_rewards(infos: Mapping[str, Any], agents: Sequence[str]) -> dict[str, float]:
     """Each agent's own, if any has one."""
     given = {
         name: info[SHAPED_KEY]
@@ -157,9 +158,9 @@ def _shaped_rewards(infos: Mapping[str, Foreign], agents: Sequence[str]) -> dict
     return {f"{SHAPED_KEY}/{name}": float(given.get(name, 0)) for name in agents if given}
 
 
-def _row(rows: Tree, index: int) -> Tree:
+def _row(rows: PyTree, index: int) -> PyTree:
     return jax.tree.map(operator.itemgetter(index), rows)
 
 
-def _stacked(rows: Sequence[Tree]) -> Tree:
+def _stacked(rows: Sequence[PyTree]) -> PyTree:
     return jax.tree.map(lambda *leaves: np.array(leaves), *rows)

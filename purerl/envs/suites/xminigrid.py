@@ -2,14 +2,15 @@
 
 import warnings
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from jax import Array
 
-from purerl.aliases import EnvParams, EnvState, Features, Foreign, Key
+from purerl.envs import options
 from purerl.envs.interface import Env, Step
-from purerl.envs.suites import _settings
 from purerl.envs.suites._libraries import descends_from, load
+from purerl.types import EnvParams, EnvState, Features, Key
 
 BARE_NAMES = False
 
@@ -23,18 +24,18 @@ def names() -> list[str]:
 
 def make(name: str, kwargs: Mapping[str, object], params: EnvParams) -> Env:
     source, defaults = load("xminigrid", "xminigrid").make(name)
-    settable = _settings.fields_of(defaults, but=("render_mode", "ruleset"))
-    given = _settings.checked(name, kwargs, settable)
+    settable = options.fields_of(defaults, but=("render_mode", "ruleset"))
+    given = options.checked(name, kwargs, settable)
     if params is None and hasattr(defaults, "ruleset"):
         warnings.warn(
             f"env {name} has no goal, and so no reward, without a ruleset; pass "
             "env_params=params.replace(ruleset=...)",
             stacklevel=2,
         )
-    return MiniGridEnv(source, _settings.chosen_params(name, params, defaults).replace(**given))
+    return MiniGridEnv(source, options.chosen_params(name, params, defaults).replace(**given))
 
 
-def adapt(source: Foreign, params: EnvParams) -> Env | None:
+def adapt(source: Any, params: EnvParams) -> Env | None:
     if not descends_from(source, "xminigrid.environment.Environment"):
         return None
     if params is None:
@@ -51,11 +52,11 @@ def adapt(source: Foreign, params: EnvParams) -> Env | None:
             )
         layer = layer._env
     defaults = source.default_params()
-    return MiniGridEnv(source, _settings.chosen_params(type(layer).__name__, params, defaults))
+    return MiniGridEnv(source, options.chosen_params(type(layer).__name__, params, defaults))
 
 
 class MiniGridEnv(Env):
-    def __init__(self, source: Foreign, params: EnvParams) -> None:
+    def __init__(self, source: Any, params: EnvParams) -> None:
         from gymnasium import spaces
         from xminigrid.core.constants import NUM_COLORS, NUM_LAYERS, NUM_TILES
 

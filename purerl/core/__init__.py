@@ -1,0 +1,1 @@
+"""What algorithms share: configs, the train state, rollouts, epochs and replay buffers."""

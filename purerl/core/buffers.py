@@ -1,0 +1,160 @@
+"""Replay buffers.
+
+Always add, then sample. Reading the old buffer beside a write makes XLA copy all of it.
+"""
+
+import collections
+from typing import NamedTuple, Protocol, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from purerl.core.rollout import Rollout
+from purerl.envs.spec import Observation
+from purerl.kernels.random import fast_random
+from purerl.maths.axes import as_rows, leading_size, take
+from purerl.types import Carry, Key, PyTree
+
+
+class Sample(NamedTuple):
+    """Windows of consecutive steps.
+
+    Attributes:
+        slots: Where they are kept, `[length, count]`.
+        weights: Their importance weights, `[count]`, or None if they were drawn uniformly.
+    """
+
+    slots: Array
+    weights: Array | None = None
+
+
+class Buffer(Protocol):
+    """A replay buffer: pure functions over a state of two parts, the rows and their priorities.
+
+    Only the priorities change between updates. The rows stay outside that loop, where XLA would
+    copy them.
+    """
+
+    def init(self, blank: Rollout) -> tuple[PyTree, PyTree]:
+        """Empty rows and priorities, for rollouts shaped like `blank`."""
+
+    def add(self, rows: PyTree, priorities: PyTree, rollout: Rollout) -> tuple[PyTree, PyTree]: ...
+
+    def sample(
+        self, rows: PyTree, priorities: PyTree, key: Key, count: int, length: int
+    ) -> Sample: ...
+
+    def read(self, rows: PyTree, slots: Array) -> Rollout:
+        """The steps in those slots. Whatever the caller leaves unused is never fetched."""
+
+    def reprioritize(self, priorities: PyTree, sample: Sample, errors: Array) -> PyTree:
+        """Called after each update on a weighted sample, with its errors, `[count]`."""
+
+
+class Rows(NamedTuple):
+    """Steps as they are kept. A step's three scalars lie together, for one write and one read."""
+
+    obs: Observation
+    action: Array
+    scalars: Array
+    next_obs: Observation
+    carry: Carry | None = None
+
+    @classmethod
+    def of(cls, rollout: Rollout) -> Self:
+        scalars = jnp.stack([rollout.reward, rollout.terminated, rollout.truncated], -1)
+        return as_rows(
+            cls(rollout.obs, rollout.action, scalars, rollout.next_obs, rollout.carry or None), 2
+        )
+
+    @property
+    def reward(self) -> Array:
+        return self.scalars[..., 0]
+
+    @property
+    def terminated(self) -> Array:
+        return self.scalars[..., 1] != 0
+
+    @property
+    def truncated(self) -> Array:
+        return self.scalars[..., 2] != 0
+
+
+class RingBuffer(NamedTuple):
+    """Rows keep the dtype that they come in. `cursor` is the next row to write."""
+
+    rows: PyTree
+    cursor: Array
+    size: Array
+
+    @classmethod
+    def empty(cls, example: PyTree, capacity: int) -> Self:
+        """`example` is a batch of rows, or its shapes."""
+        alike: collections.Counter[object] = collections.Counter()
+
+        def ring(leaf: PyTree) -> Array:
+            # Unwritten rows are never read. Were two rings filled alike, XLA would build a third
+            # to copy them from.
+            kind = (leaf.shape, leaf.dtype)
+            alike[kind] += 1
+            return jnp.full((capacity, *leaf.shape[1:]), alike[kind] - 1, leaf.dtype)
+
+        rows = jax.tree.map(ring, example)
+        return cls(rows, jnp.zeros((), jnp.int32), jnp.zeros((), jnp.int32))
+
+    @property
+    def capacity(self) -> int:
+        return leading_size(self.rows)
+
+    def add(self, batch: PyTree) -> "RingBuffer":
+        count = leading_size(batch)
+        slots = (self.cursor + jnp.arange(count)) % self.capacity
+        rows = jax.tree.map(
+            lambda ring, new: ring.at[slots].set(
+                new, unique_indices=True, mode="promise_in_bounds"
+            ),
+            self.rows,
+            batch,
+        )
+        return RingBuffer(
+            rows,
+            (self.cursor + count) % self.capacity,
+            jnp.minimum(self.size + count, self.capacity),
+        )
+
+    def sample_windows(self, key: Key, count: int, length: int, stride: int) -> Array:
+        """The slots of `count` uniform windows, `[length, count]`, none past the newest row.
+
+        Consecutive steps of one environment lie `stride` rows apart.
+        """
+        starts = self.size - (length - 1) * stride
+        start = fast_random(jax.random.randint)(key, (1, count), 0, starts, jnp.int32)
+        oldest = self.cursor - self.size
+        return (oldest + start + stride * jnp.arange(length)[:, None]) % self.capacity
+
+
+class UniformBuffer(NamedTuple):
+    """A ring of `capacity` steps from `num_envs` environments, all equally likely to be drawn."""
+
+    capacity: int
+    num_envs: int
+
+    def init(self, blank: Rollout) -> tuple[RingBuffer, None]:
+        return RingBuffer.empty(Rows.of(blank), self.capacity), None
+
+    def add(self, rows: RingBuffer, priorities: None, rollout: Rollout) -> tuple[RingBuffer, None]:
+        return rows.add(Rows.of(rollout)), priorities
+
+    def sample(
+        self, rows: RingBuffer, priorities: None, key: Key, count: int, length: int
+    ) -> Sample:
+        return Sample(rows.sample_windows(key, count, length, stride=self.num_envs))
+
+    def read(self, rows: RingBuffer, slots: Array) -> Rollout:
+        kept = take(rows.rows, slots)
+        ends = (kept.terminated, kept.truncated)
+        return Rollout(kept.obs, kept.action, None, kept.reward, *ends, kept.next_obs, kept.carry)
+
+    def reprioritize(self, priorities: None, sample: Sample, errors: Array) -> None:
+        return priorities

@@ -1,0 +1,154 @@
+"""What SAC and TD3 share: an actor and critics in one train state, each with its optimiser."""
+
+import dataclasses
+from collections.abc import Callable, Collection
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from purerl.core.algorithm import Algorithm, Setup
+from purerl.core.config import ContinuousConfig, warn_unused
+from purerl.core.method import in_environment
+from purerl.core.networks import actor_and_critics
+from purerl.core.off_policy import Batch, method_of
+from purerl.core.optimizers import make_optimizer
+from purerl.core.train_state import (
+    Loss,
+    Parts,
+    TrainState,
+    Update,
+    descend,
+    gradient_step,
+)
+from purerl.policies.continuous import ContinuousPolicy
+from purerl.policies.normalization import Normalizer
+from purerl.types import Metrics, Params, PyTree
+
+__all__ = ["build", "make_parts", "step_critics", "step_part"]
+
+
+def build(
+    parts: Parts, update: Update, train_state: Callable[[Params, Parts], TrainState]
+) -> Algorithm:
+    """The algorithm that applies `update` to batches from a replay buffer.
+
+    Args:
+        parts: From `make_parts`.
+        update: `(learner, batch, parts) -> (learner, metrics)`, where `batch` is an
+            `off_policy.Batch`. It moves its own target networks.
+        train_state: `(params, parts) -> learner`, like `sac.train_state`.
+
+    Example:
+        >>> from purerl.algorithms import sac
+        >>> class OwnSACConfig(purerl.SACConfig):
+        ...     def build(self, setup):
+        ...         return build(make_parts(self, setup), sac.update, sac.train_state)
+        >>> train = purerl.make_train(OwnSACConfig(env="Pendulum-v1"))
+    """
+    method = method_of(parts, update, lambda params: train_state(params, parts))
+    privileged = parts.network.global_state_shape is not None
+    return in_environment(method._replace(reads_world=privileged), parts.config, parts.setup)
+
+
+def make_parts(config: ContinuousConfig, setup: Setup, stochastic: bool = True) -> Parts:
+    """An actor and critics with their optimisers, as SAC's and TD3's `update` take them.
+
+    Args:
+        config: `SACConfig`, `TD3Config`, or a subclass.
+        setup: From `make_setup`, or the argument of the config's `build`.
+        stochastic: If false, the actor is deterministic, and explores with the config's
+            `exploration_noise`.
+
+    Example:
+        >>> sac = purerl.SACConfig(env="Pendulum-v1")
+        >>> make_parts(sac, purerl.extend.make_setup(sac)).network.num_critics
+        2
+    """
+    network = actor_and_critics(config, setup, stochastic)
+    for_actor = for_critics = make_optimizer(config, setup)
+    if setup.optimizer is not None:
+        warn_unused(config, ("critic_learning_rate",), "when an optimizer is passed")
+    elif config.critic_learning_rate is not None:
+        at_own_rate = dataclasses.replace(config, learning_rate=config.critic_learning_rate)
+        for_critics = make_optimizer(at_own_rate, setup)
+    return _ContinuousParts(config, setup, network, for_critics, actor_optimizer=for_actor)
+
+
+class _ContinuousParts(Parts):
+    def train_state(self, params: Params) -> TrainState:
+        opt_state = {
+            "actor": self.actor_optimizer.init(params["actor"]),
+            "critics": self.optimizer.init(params["critics"]),
+        }
+        # Only a deterministic actor has a target network.
+        targets = {"critics": params["critics"]} if self.network.stochastic else params
+        return TrainState(params, opt_state, jnp.zeros((), jnp.int32), targets)
+
+    def policy(self, learner: TrainState, normalizer: Normalizer | None = None) -> ContinuousPolicy:
+        params = {name: learner.params[name] for name in ("actor", "critics")}
+        fields = self.policy_fields(learner._replace(params=params), normalizer)
+        if self.network.stochastic:
+            return ContinuousPolicy(**fields)
+        return ContinuousPolicy(
+            **fields, exploration_noise=jnp.float32(self.config.exploration_noise)
+        )
+
+
+def step_critics(
+    loss: Loss, learner: TrainState, batch: Batch, parts: Parts, *, unlogged: Collection[str] = ()
+) -> tuple[TrainState, Metrics]:
+    """`descend` for the critics alone. This is the step that hooks and importance weights act on.
+
+    Args:
+        loss: `critic_params -> (mean, details)`.
+        learner, batch, parts, unlogged: As for `descend`. `learner.updates` stays as it is.
+
+    Example:
+        >>> def update(learner, batch, parts):
+        ...     def loss(params):
+        ...         return (parts.network.values(params, batch.obs, batch.action) ** 2).mean(), {}
+        ...
+        ...     return step_critics(loss, learner, batch, parts)
+    """
+    critics = TrainState(learner.params["critics"], learner.opt_state["critics"], learner.updates)
+    critics, metrics = descend(loss, critics, batch, parts, unlogged=unlogged)
+    return _with_part(learner, "critics", critics.params, critics.opt_state), metrics
+
+
+def step_part(
+    name: str,
+    loss: Loss,
+    learner: TrainState,
+    optimizer: optax.GradientTransformation,
+    parts: Parts,
+) -> tuple[TrainState, Metrics]:
+    """One gradient step on another part, such as the actor, and the means of the loss's details.
+
+    Args:
+        name: The part's key in `learner.params` and `learner.opt_state`.
+        loss: `part_params -> (mean, details)`.
+        learner, parts: The update's own arguments. `learner.updates` stays as it is.
+        optimizer: The part's own.
+
+    Example:
+        >>> def update(learner, batch, parts):
+        ...     def loss(params):
+        ...         return (parts.network.action(params, batch.obs) ** 2).mean(), {}
+        ...
+        ...     return step_part("actor", loss, learner, parts.actor_optimizer, parts)
+    """
+    replicas, params, opt_state = (
+        parts.setup.replicas,
+        learner.params[name],
+        learner.opt_state[name],
+    )
+    step = gradient_step(loss, params, opt_state, optimizer, replicas, step=learner.updates)
+    means = replicas.average(jax.tree.map(jnp.mean, step.details), jnp.ones(()))
+    return _with_part(learner, name, step.params, step.opt_state), means
+
+
+def _with_part(learner: TrainState, name: str, params: Params, opt_state: PyTree) -> TrainState:
+    return learner._replace(
+        params=learner.params | {name: params}, opt_state=learner.opt_state | {name: opt_state}
+    )

@@ -1,0 +1,142 @@
+"""The iteration of every algorithm: gather a rollout, and hand it to a method that learns."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from purerl.core.algorithm import Algorithm, Setup
+from purerl.core.config import Config
+from purerl.core.rollout import Rollout, RolloutState, blank_rollout, reset_envs, rollout
+from purerl.core.warm_start import check_fits, part_for
+from purerl.kernels.random import as_key, split
+from purerl.policies.base import Actor, Policy
+from purerl.policies.multi_agent import MultiAgentPolicy
+from purerl.policies.random import RandomPolicy
+from purerl.types import Key, Metrics, PyTree
+
+
+class Method(NamedTuple):
+    """A way to learn, as pure functions over a state of its own. It never touches an environment.
+
+    Attributes:
+        init: `(key, blank) -> state`, where `blank` is a `Rollout` of zeros, for its shapes.
+        policy: `state -> policy`, which gathers the next rollout and is the result of training.
+        absorb: `(state, rollout) -> state` stores experience. It gets every rollout before `learn`
+            does, and also those of any random warm-up.
+        learn: `(state, rollout, key) -> (state, metrics)`. Every scalar in the dict is logged.
+        reads_world: Whether observations should hold the global state of several agents.
+        warm_start: `(state, policy) -> state` takes over an earlier policy, for `init=`.
+    """
+
+    init: Callable[[Key, Rollout], PyTree]
+    policy: Callable[[PyTree], PyTree]
+    absorb: Callable[[PyTree, Rollout], PyTree]
+    learn: Callable[[PyTree, Rollout, Key], tuple[PyTree, Metrics]]
+    reads_world: bool = False
+    warm_start: Callable[[PyTree, PyTree], PyTree] | None = None
+
+
+class AlgorithmState(NamedTuple):
+    """The state of every algorithm that `in_environment` makes, which includes all built-in ones.
+
+    Attributes:
+        key: The next iteration's random key.
+        agent: The method's state. In a built-in one, `agent.learner` is the `TrainState`.
+        rollout_state: The environments, and their episodes in progress.
+        iterations: How many have run. They are counted only if a schedule needs them.
+    """
+
+    key: Key
+    agent: PyTree
+    rollout_state: RolloutState
+    iterations: Array | None = None
+
+
+def in_environment(method: Method, config: Config, setup: Setup) -> Algorithm:
+    """The algorithm that, each iteration, gathers a rollout and hands it to `method`.
+
+    Args:
+        method: How to learn.
+        config: Gives `num_envs`, `num_steps` and the length of any warm-up.
+        setup: The argument of the config's `build`.
+
+    Example:
+        >>> from purerl.algorithms import a2c
+        >>> from purerl.extend import in_environment, on_policy
+        >>> class ClippedRewardsConfig(purerl.A2CConfig):
+        ...     def build(self, setup):
+        ...         inner = on_policy.method(self, setup, a2c.update)
+        ...
+        ...         def learn(state, rollout, key):
+        ...             clipped = rollout._replace(reward=rollout.reward.clip(-1, 1))
+        ...             return inner.learn(state, clipped, key)
+        ...
+        ...         return in_environment(inner._replace(learn=learn), self, setup)
+        >>> train = purerl.make_train(ClippedRewardsConfig(env="Acrobot-v1"))
+    """
+    if setup.frozen is not None:
+        return setup.frozen.in_environment(method, config, setup)
+    return training_loop(method, config, setup, RandomPolicy(setup.env.spec, setup.env.bounds))
+
+
+def training_loop(method: Method, config: Config, setup: Setup, warmup_policy: Actor) -> Algorithm:
+    """`in_environment`, for a method that acts for all of the environment's agents."""
+    env = setup.env.observing_global_state(method.reads_world).logging(config.log_info)
+    replicas = setup.replicas
+    # The optimiser follows and logs its own rate.
+    schedules = {name: each for name, each in config._schedules().items() if "_rate" not in name}
+
+    def step(state: AlgorithmState) -> tuple[AlgorithmState, Metrics]:
+        key, iteration_key = split(state.key)
+        rollout_key, learn_key = split(replicas.own_key(iteration_key))
+        progress = 0 if state.iterations is None else state.iterations / config.num_iterations
+
+        policy = method.policy(state.agent)
+        envs, steps, episodes = collect(policy, state.rollout_state, rollout_key, progress)
+        agent = method.absorb(state.agent, steps)
+        agent, metrics = method.learn(agent, steps, learn_key)
+
+        scheduled = {name: schedule(progress) for name, schedule in schedules.items()}
+        metrics = scheduled | replicas.average(metrics, jnp.ones(())) | episodes
+        iterations = None if state.iterations is None else state.iterations + 1
+        return AlgorithmState(key, agent, envs, iterations), metrics
+
+    def collect(
+        policy: PyTree, envs: RolloutState, key: Key, progress: ArrayLike
+    ) -> tuple[RolloutState, Rollout, Metrics]:
+        shaped = env.shaped_by(config._at(progress).shaping)
+        return rollout(shaped, policy, envs, key, config.num_steps, replicas)
+
+    def init(key: Key) -> AlgorithmState:
+        key, method_key, env_key = split(as_key(key), 3)
+        env_key = replicas.own_key(env_key)
+        num_envs = replicas.share("num_envs", config.num_envs)
+        agent = method.init(method_key, blank_rollout(env, config.num_steps, num_envs))
+        if setup.init is not None:
+            agent = warm_started(method, agent, setup.init)
+        iterations = jnp.zeros((), jnp.int32) if schedules else None
+        keys = split(env_key, 1 + config.warmup_iterations) if config.warmup_iterations else None
+        envs = reset_envs(env, method.policy(agent), env_key if keys is None else keys[0], num_envs)
+        state = AlgorithmState(key, agent, envs, iterations)
+        # Warming up here spares `step` a branch, which vmap would turn into a copy of the buffer.
+        return state if keys is None else jax.lax.scan(warm_up, state, keys[1:])[0]
+
+    def warm_up(state: AlgorithmState, key: Key) -> tuple[AlgorithmState, None]:
+        envs, steps, _ = collect(warmup_policy, state.rollout_state, key, 0)
+        return state._replace(agent=method.absorb(state.agent, steps), rollout_state=envs), None
+
+    return Algorithm(init, step, lambda state: method.policy(state.agent), config, setup.env)
+
+
+def warm_started(method: Method, state: PyTree, earlier: Policy) -> PyTree:
+    if method.warm_start is None:
+        raise ValueError("init needs a Method with a warm_start, and this algorithm's has none")
+    wanted = method.policy(state)
+    if not isinstance(wanted, MultiAgentPolicy):
+        earlier = part_for(earlier, tuple(wanted.spec.agent_names))
+        check_fits(earlier, wanted)
+    return method.warm_start(state, earlier)

@@ -1,0 +1,247 @@
+"""Building the network that a config describes, and saying which of its fields go unused."""
+
+from collections.abc import Callable
+from typing import Any, Literal, Protocol
+
+import jax
+
+from purerl.core.algorithm import Setup
+from purerl.core.config import ActorCriticConfig, Config, ContinuousConfig, warn_unused
+from purerl.core.method import Method
+from purerl.envs.spec import Bounds, global_state_shape
+from purerl.envs.task import Task
+from purerl.fields import is_traced
+from purerl.networks.actor_critic import ActorCritic
+from purerl.networks.base import Network
+from purerl.networks.continuous import ActorAndCritics
+from purerl.networks.own_modules import by_role, warn_of_fixed_weights
+from purerl.networks.q_network import QNetwork
+from purerl.policies.normalization import blank_input, network_input
+from purerl.types import Shape
+
+
+class Team(Protocol):
+    """How agents share networks. `purerl.multi_agent.sharing.ParameterSharing` is one."""
+
+    @property
+    def share_parameters(self) -> bool | Literal["team"]: ...
+
+    @property
+    def agent_ids(self) -> bool: ...
+
+    @property
+    def global_critic(self) -> bool: ...
+
+    def arrange(self, method_for: Callable[[Setup], Method], setup: Setup) -> Method: ...
+
+
+def q_network(
+    config: Any,
+    setup: Setup,
+    head_shape: Shape,
+    num_cosines: int | None,
+    team: Team | None,
+    mixer_sizes: tuple[int, int] | None,
+    conv_layer_norm: bool,
+) -> QNetwork:
+    env = setup.env
+    _check_agents(config, setup, team)
+    if env.spec.actions.kind != "discrete":
+        raise ValueError(
+            f"env {env.name} has {env.spec.actions.kind} actions, and {config.algorithm} needs "
+            f"discrete ones; use {_fitting(env) if team is None else 'ippo or mappo'}"
+        )
+    network = QNetwork(
+        **_layers(config, env),
+        conv_layer_norm=conv_layer_norm,
+        recurrent_size=config.recurrent_size,
+        dueling=config.dueling,
+        head_shape=head_shape,
+        num_cosines=num_cosines,
+        agent_axis=team is not None,
+        agent_ids=team is not None and team.agent_ids,
+        mixer_sizes=mixer_sizes,
+        **by_role(setup.network, QNetwork.roles),
+    )
+    if network.whole is not None:
+        if config.recurrent_size is not None:
+            raise ValueError(
+                "recurrent_size goes inside the network, which is one module here; pass the layers "
+                "before the GRU as {'torso': ...}"
+            )
+        replaced = ("hidden_sizes", "activation", "layer_norm", "dueling")
+        warn_unused(config, replaced, "on the network that was passed")
+    _flag_common(config, network)
+    return network
+
+
+def actor_critic_network(config: ActorCriticConfig, setup: Setup, team: Team | None) -> ActorCritic:
+    env = setup.env
+    _check_agents(config, setup, team)
+    blank = network_input(env.spec, None, env.blank_observation())
+    shared = team is not None and bool(team.share_parameters)
+    reads_world = config.privileged_critic if team is None else team.global_critic
+    network = ActorCritic(
+        **_layers(config, env),
+        critic_hidden_sizes=config.critic_hidden_sizes,
+        torso_sizes=config.torso_sizes,
+        recurrent_size=config.recurrent_size,
+        mean_activation=config.mean_activation if _all_closed(env.bounds) else None,
+        agent_axis=shared,
+        agent_ids=team is not None and shared and team.agent_ids,
+        global_state_shape=global_state_shape(env.spec, blank) if reads_world else None,
+        **by_role(setup.network, ActorCritic.roles),
+    )
+    _check_modules(config, network)
+    if team is not None or blank.global_state is None:
+        warn_unused(config, ("privileged_critic",), "unless env has a privileged observation")
+    has_gaussian = env.spec.actions.choices is None
+    if has_gaussian and network.user_modules():
+        # A user's actor may bring a distribution of its own.
+        params = jax.eval_shape(
+            network.initial_params, jax.random.key(0), blank_input(network, env)
+        )
+        has_gaussian = "log_std" in params
+    if not has_gaussian:
+        warn_unused(config, ("log_std_init", "mean_activation"), "without purerl's Gaussian policy")
+    elif network.mean_activation is None and config.mean_activation is not None:
+        warn_unused(config, ("mean_activation",), "on unbounded actions")
+    _flag_actor_critic(config, setup, network)
+    _flag_common(config, network)
+    return network
+
+
+def actor_and_critics(config: ContinuousConfig, setup: Setup, stochastic: bool) -> ActorAndCritics:
+    env = setup.env
+    _check_agents(config, setup, None)
+    kind = env.spec.actions.kind
+    if kind != "continuous" or not _all_closed(env.bounds):
+        raise ValueError(
+            f"env {env.name} has {'unbounded' if kind == 'continuous' else kind} actions, and "
+            f"{config.algorithm} needs a Box with finite bounds; use {_fitting(env)}"
+        )
+    global_state = global_state_shape(
+        env.spec, network_input(env.spec, None, env.blank_observation())
+    )
+    network = ActorAndCritics(
+        **_layers(config, env),
+        critic_hidden_sizes=config.critic_hidden_sizes,
+        stochastic=stochastic,
+        num_critics=config.num_critics,
+        global_state_shape=global_state if config.privileged_critic else None,
+        **by_role(setup.network, ActorAndCritics.roles),
+    )
+    if network.whole is not None:
+        raise ValueError(
+            f"network is one module, and {config.algorithm} trains its actor and critics apart; "
+            "pass it in parts, as {'actor': ..., 'critic': ...}"
+        )
+    if global_state is None:
+        warn_unused(config, ("privileged_critic",), "unless env has a privileged observation")
+    _flag_replaced_layers(config, network, has_shared_layers=False)
+    _flag_common(config, network)
+    return network
+
+
+def _layers(config: Config, env: Task) -> dict[str, Any]:
+    """The settings that every network has."""
+    names = ("hidden_sizes", "conv_channels", "image_encoder", "activation", "layer_norm")
+    return {"spec": env.spec} | {name: getattr(config, name) for name in names}
+
+
+def _check_agents(config: Config, setup: Setup, team: Team | None) -> None:
+    env = setup.env
+    if team is None and env.spec.agents:
+        raise ValueError(
+            f"env {env.name} has several agents, and {config.algorithm} trains one; use ippo or "
+            "mappo, vdn or qmix (IPPOConfig with clip_range=None is independent A2C)"
+        )
+    if team is not None and not env.spec.agents:
+        raise ValueError(
+            f"env {env.name} is for one agent, and {config.algorithm} trains several; "
+            f"use {_fitting(env)}"
+        )
+
+
+def _fitting(env: Task) -> str:
+    """The algorithms for one agent that take these actions."""
+    if env.spec.actions.kind == "discrete":
+        return "a2c or ppo, dqn or qrdqn, c51, iqn or pqn"
+    if env.spec.actions.kind == "continuous" and _all_closed(env.bounds):
+        return "a2c or ppo, sac or td3"
+    return "a2c or ppo"
+
+
+def _check_modules(config: ActorCriticConfig, network: ActorCritic) -> None:
+    if network.global_state_shape is not None and (
+        network.has_torso() or network.whole is not None
+    ):
+        apart = (
+            "use hidden_sizes for torso_sizes, and pass network as {'actor': ..., 'critic': ...}"
+        )
+        if network.spec.agents:
+            raise ValueError(
+                "mappo's actor and critic read different inputs, so they cannot share layers; "
+                + apart
+            )
+        raise ValueError(
+            "the critic reads env's privileged observation, so it cannot share layers with the "
+            f"actor; {apart}, or set privileged_critic=False"
+        )
+    if network.whole is not None and (config.recurrent_size or config.torso_sizes):
+        raise ValueError(
+            "recurrent_size and torso_sizes go inside the network, which is one module here; "
+            "pass it in parts, as {'torso': ..., 'actor': ..., 'critic': ...}"
+        )
+
+
+def _all_closed(bounds: Bounds | None) -> bool:
+    """Bounds that come from traced `env_params` are taken to be real limits."""
+    if bounds is None:
+        return False
+    with jax.ensure_compile_time_eval():
+        return any(map(is_traced, bounds)) or bool(bounds.closed.all())
+
+
+def _flag_common(config: Config, network: Network) -> None:
+    warn_of_fixed_weights(network.user_modules())
+    if not network.convolves():
+        unused = ("conv_channels", "image_encoder")
+        warn_unused(config, unused, "unless purerl's encoder reads an image")
+    elif config.image_encoder == "nature":
+        warn_unused(config, ("conv_channels",), "on the Nature network")
+        if config.normalize_observations:
+            raise ValueError(
+                "image_encoder 'nature' divides pixels by 255 itself; set "
+                "normalize_observations=False"
+            )
+    if not config.normalize_observations:
+        warn_unused(config, ("observation_clip",), "without normalize_observations")
+
+
+def _flag_replaced_layers(
+    config: ActorCriticConfig | ContinuousConfig, network: Network, has_shared_layers: bool
+) -> None:
+    own = network.user_modules().keys()
+    if own & {"whole", "critic"}:
+        warn_unused(config, ("critic_hidden_sizes",), "on the network that was passed")
+    if "whole" in own or own >= {"actor", "critic"}:
+        layers = () if has_shared_layers else ("activation", "layer_norm")
+        warn_unused(config, ("hidden_sizes", *layers), "on the network that was passed")
+    elif "actor" in own and config.critic_hidden_sizes is not None:
+        warn_unused(config, ("hidden_sizes",), "on the actor that was passed")
+
+
+def _flag_actor_critic(config: ActorCriticConfig, setup: Setup, network: ActorCritic) -> None:
+    own = network.user_modules().keys()
+    if setup.optimizer is not None:
+        warn_unused(config, ("rescale_critic",), "when an optimizer is passed")
+    if own & {"whole", "critic"}:
+        warn_unused(config, ("rescale_critic",), "on the network that was passed")
+    if not config.normalize_values:
+        warn_unused(config, ("rescale_critic",), "without normalize_values")
+    _flag_replaced_layers(config, network, has_shared_layers=bool(config.torso_sizes))
+    if not config.normalize_rewards:
+        warn_unused(config, ("reward_clip",), "without normalize_rewards")
+    if config.num_epochs == 1:
+        warn_unused(config, ("recompute_advantages",), "with one epoch")

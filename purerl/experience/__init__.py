@@ -1,1 +1,0 @@
-"""Playing in environments, and keeping what happened."""

@@ -1,0 +1,38 @@
+"""Random play, for warming up a replay buffer and for checking an environment."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from purerl.envs.actions import into_space
+from purerl.envs.spec import Bounds, Observation, Spec
+from purerl.kernels.random import fast_random
+from purerl.maths.distributions import Categorical, MultiCategorical
+from purerl.policies.base import Decision
+from purerl.types import Carry, Key, Shape
+
+
+class RandomPolicy(NamedTuple):
+    """Uniform over the legal choices, or over the bounds. It leaves any hidden state alone."""
+
+    spec: Spec
+    bounds: Bounds | None
+
+    def initial_carry(self, batch_shape: int | Shape) -> Carry:
+        return {}
+
+    def draw_noise(self, key: Key, batch: Shape) -> Array:
+        shape = (*batch, *self.spec.agent_axis, self.spec.actions.width)
+        return fast_random(jax.random.uniform)(key, shape, jnp.float32, -1, 1)
+
+    def decide(self, carry: Carry, obs: Observation, noise: Array) -> Decision:
+        actions = self.spec.actions
+        if actions.choices is None:
+            action = noise
+        elif actions.shape:
+            action = MultiCategorical(noise, obs.legal, actions.choices).mode()
+        else:
+            action = Categorical(noise, obs.legal).mode()
+        return Decision(carry, action, into_space(action, noise.shape[:-1], actions, self.bounds))

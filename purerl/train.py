@@ -1,0 +1,145 @@
+"""`make_train`: a whole training run as one function of a random key."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import optax
+from jax import Array
+
+from purerl import fields
+from purerl.arguments import make_setup
+from purerl.configs.names import as_config
+from purerl.core.algorithm import Algorithm, Hooks, Setup
+from purerl.core.config import Config
+from purerl.core.method import AlgorithmState
+from purerl.driver import run_to_end
+from purerl.envs.host.lifetime import released, with_own_errors
+from purerl.kernels.random import as_key
+from purerl.maths.axes import ONE_DEVICE
+from purerl.policies.base import Policy
+from purerl.types import EnvParams, Metrics, PyTree
+
+
+class TrainResult(NamedTuple):
+    """The last `AlgorithmState`, its policy, and metrics that are each `[num_logs]`.
+
+    `state` carries on under `make_algorithm(config).step`. The learning rate falls over the budget,
+    so give that config a larger `total_timesteps`.
+    """
+
+    state: PyTree
+    policy: PyTree
+    metrics: Metrics
+
+
+def make_algorithm(
+    config: Config | Mapping[str, object],
+    *,
+    env: Any = None,
+    env_params: EnvParams = None,
+    network: Any = None,
+    optimizer: optax.GradientTransformation | None = None,
+    hooks: Hooks | None = None,
+    axis_name: str | None = None,
+    frozen: Mapping[str, Any] | None = None,
+    init: Policy | None = None,
+) -> Algorithm:
+    """The `init`, `step` and `policy` that `make_train` joins, for a loop of your own.
+
+    Args:
+        config: A config, or a dict with an "algorithm" key.
+        env, env_params, network, optimizer, hooks, axis_name, frozen, init: As for `make_train`.
+
+    Example:
+        >>> algorithm = purerl.make_algorithm(config)
+        >>> state = jax.jit(algorithm.init)(key)
+        >>> state, metrics = jax.jit(algorithm.step, donate_argnums=0)(state)
+        >>> int(algorithm.policy(state).updates)
+        1
+    """
+    config = as_config(config)
+    pieces = dict(
+        env=env, network=network, optimizer=optimizer, hooks=hooks, frozen=frozen, init=init
+    )
+    algorithm = build(
+        config, make_setup(config, env_params=env_params, axis_name=axis_name, **pieces)
+    )
+    if axis_name is None and (
+        any(own is not None for own in pieces.values()) or _is_shaped(config)
+    ):
+        # A mistake in the user's own pieces shows now, rather than inside their jit.
+        jax.eval_shape(lambda: algorithm.step(algorithm.init(jax.random.key(0))))
+    return algorithm
+
+
+def build(config: Config, setup: Setup) -> Algorithm:
+    """The config's algorithm, unless that is a user's own which would ignore an option."""
+    algorithm = config.build(setup)
+    options = {"frozen": setup.frozen, "init": setup.init, "shaping": _is_shaped(config)}
+    if (asked := [name for name, value in options.items() if value]) and not config._is_built_in():
+        alone = config.build(dataclasses.replace(setup, replicas=ONE_DEVICE))
+        state = jax.eval_shape(alone.init, jax.random.key(0))
+        nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, AlgorithmState))
+        if not any(isinstance(node, AlgorithmState) for node in nodes):
+            raise ValueError(
+                f"{asked[0]} is applied by purerl.extend.in_environment, which "
+                f"{type(config).__name__} does not use; build on that, or drop {asked[0]}"
+            )
+    return algorithm
+
+
+def make_train(
+    config: Config | Mapping[str, object] | Algorithm,
+    *,
+    env: Any = None,
+    env_params: EnvParams = None,
+    network: Any = None,
+    optimizer: optax.GradientTransformation | None = None,
+    hooks: Hooks | None = None,
+    axis_name: str | None = None,
+    frozen: Mapping[str, Any] | None = None,
+    init: Policy | None = None,
+) -> Callable[[Array], TrainResult]:
+    """Return `train(key)`, a pure function to jit, vmap and shard.
+
+    Args:
+        config: A config, a dict with an "algorithm" key, or an `Algorithm` of your own.
+        env: A `purerl.Env`, or a gymnax or JaxMARL environment, in place of `config.env`. Or a
+            class or function that makes a Gymnasium or a PettingZoo parallel environment.
+        env_params: gymnax parameters, which may be traced.
+        network: A Linen module or a function of `rngs` that makes an NNX one; or a dict of those
+            under "torso", "actor" and "critic".
+        optimizer: An optax transformation, in place of the config's optimiser and learning rate.
+        hooks: `Hooks` that add metrics around each gradient step.
+        axis_name: The `shard_map` axis over which to split this run's environments.
+        frozen: Policies by team or agent, by which those agents act while the others learn.
+        init: A policy to start from, with its weights, normalisers and value scale.
+
+    Example:
+        >>> train = purerl.make_train(purerl.A2CConfig(env="CartPole-v1", num_logs=10))
+        >>> keys = jax.random.split(key, 8)
+        >>> jax.eval_shape(jax.vmap(train), keys).metrics["episode_return"].shape
+        (8, 10)
+    """
+    pieces = dict(env=env, env_params=env_params, network=network, optimizer=optimizer, hooks=hooks)
+    pieces |= dict(frozen=frozen, init=init)
+    if not isinstance(config, Algorithm):
+        algorithm = make_algorithm(config, axis_name=axis_name, **pieces)
+    elif axis_name is None and all(piece is None for piece in pieces.values()):
+        algorithm = config
+    else:
+        raise ValueError(
+            "an Algorithm is already built; give the other arguments to make_algorithm"
+        )
+
+    def train(key: Array) -> TrainResult:
+        state, metrics = with_own_errors(algorithm.env, lambda: run_to_end(algorithm, as_key(key)))
+        return TrainResult(released(algorithm.env, state), algorithm.policy(state), metrics)
+
+    return train
+
+
+def _is_shaped(config: Config) -> bool:
+    return fields.is_traced(config.shaping) or config.shaping != 0

@@ -1,0 +1,24 @@
+"""Type aliases."""
+
+from typing import Any, TypeAlias
+
+from jax import Array
+
+PyTree: TypeAlias = Any
+"""Any nesting of arrays. A type checker cannot know its structure."""
+
+Key: TypeAlias = Array
+Shape: TypeAlias = tuple[int, ...]
+Metrics: TypeAlias = dict[str, Array]
+
+Params: TypeAlias = PyTree
+Features: TypeAlias = PyTree
+"""The arrays that an environment observes, in its own nesting."""
+
+EnvState: TypeAlias = PyTree
+EnvParams: TypeAlias = PyTree
+Space: TypeAlias = Any
+"""A Gymnasium, gymnax or JaxMARL space. They have no common base class."""
+
+Carry: TypeAlias = dict[str, Array]
+"""A recurrent network's hidden state. It is empty for a feed-forward one."""
