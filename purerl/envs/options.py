@@ -42,10 +42,13 @@ def checked(env: str, kwargs: Mapping[str, object], defaults: Mapping[str, objec
     return {key: like(key, value, defaults[key]) for key, value in kwargs.items()}
 
 
-def like(key: str, value: Any, default: object, *, whole: bool = True) -> object:
+def like(
+    key: str, value: Any, default: object, *, whole: bool = True, signed: bool = False
+) -> object:
     """`value` as the same kind as the default that it replaces.
 
     Without `whole`, a default that is an int may be meant as a float, as in gymnax's parameters.
+    With `signed`, it may be a reward, which can be negative though its default is not.
     """
     name = f"env_kwargs.{key}"
     is_infinite_default = isinstance(value, float) and math.isinf(value) and value == default
@@ -56,7 +59,7 @@ def like(key: str, value: Any, default: object, *, whole: bool = True) -> object
     if isinstance(default, bool):
         return fields.boolean(name, value)
     if isinstance(default, int) and whole:
-        least = 1 if key in _SIZES else 0 if key.startswith("num_") else -_MOST
+        least = 1 if key in _SIZES else -_MOST if signed else min(default, 0)
         return fields.whole_number(name, value, at_least=least, at_most=_MOST)
     if isinstance(default, int | float):
         number = fields.real_number(name, value)
@@ -76,9 +79,9 @@ def like(key: str, value: Any, default: object, *, whole: bool = True) -> object
 
 
 def as_argument(parameter: inspect.Parameter, value: object) -> object:
-    """A constructor's argument. Its whole numbers are sizes and counts."""
-    whole = "float" not in str(parameter.annotation)
-    return like(parameter.name, value, parameter.default, whole=whole)
+    """A constructor's argument, whose name and annotation tell what kind of number it is."""
+    whole, signed = "float" not in str(parameter.annotation), not parameter.name.startswith("num_")
+    return like(parameter.name, value, parameter.default, whole=whole, signed=signed)
 
 
 def as_array(key: str, value: Any, default: jax.Array) -> jax.Array:
