@@ -11,7 +11,7 @@ from purerl.core.rollout import reset_envs, rollout
 from purerl.envs.host.lifetime import released
 from purerl.envs.registry import load_task
 from purerl.policies.random import RandomPolicy
-from tests.toys import KEY, quickly
+from tests.toys import KEY
 
 OPEN = set()
 
@@ -66,4 +66,4 @@ def rollout_of(env, steps, kwargs=None, num_envs=2):
         released(task, rollout_state)
         return gathered
 
-    return jax.device_get(quickly(gather)(KEY))
+    return jax.device_get(jax.jit(gather)(KEY))

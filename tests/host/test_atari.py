@@ -67,7 +67,7 @@ def test_lives_and_clipping_are_for_the_learner_only(monkeypatch):
 
 
 @pytest.mark.suites
-def test_breakout_has_five_lives_and_stacks_its_frames():
+def test_breakout_has_five_lives_and_stacks_its_frames(optimized):
     rollout, metrics = rollout_of("atari:Breakout", 500, num_envs=1)
     whole_games = round(metrics["episodes"] * metrics["episode_length"])
     assert rollout.terminated[:whole_games].sum() == 5 * metrics["episodes"] > 0
