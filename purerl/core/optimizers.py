@@ -65,8 +65,17 @@ def _chain(config: Config, setup: Setup) -> optax.GradientTransformationExtraArg
         optimizer = optax.with_extra_args_support(setup.optimizer)
     if config.max_grad_norm is None:
         return optimizer
-    # Flattened, its norm is one reduction, and the same one that `with_global_norm` makes.
-    return optax.chain(optax.flatten(optax.clip_by_global_norm(config.max_grad_norm)), optimizer)
+    return optax.chain(_clip(config.max_grad_norm), optimizer)
+
+
+def _clip(limit: float) -> optax.GradientTransformationExtraArgs:
+    """optax's own would find the norm again, which on a GPU adds a tenth to the launches."""
+
+    def update(gradient: Params, state: PyTree, params: Params = None, **known: PyTree) -> PyTree:
+        norm = known["grad_norm"] if "grad_norm" in known else optax.tree.norm(gradient)
+        return optax.tree.scale(limit / jnp.maximum(norm, limit), gradient), state
+
+    return optax.GradientTransformationExtraArgs(optax.init_empty_state, update)
 
 
 def _direction(config: Config) -> optax.GradientTransformation:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -61,25 +61,21 @@ def chosen(values: Array, action: Array) -> Array:
         >>> chosen(jnp.array([[1, 2], [3, 4]]), jnp.array([1, 0])).tolist()
         [2, 3]
     """
-    return _select(_columns(values, action.ndim), action)
+    axis = action.ndim
+    if values.shape[axis] <= _FEW_ACTIONS:
+        return _pick(jnp.unstack(values, axis=axis), action)
+    # Unlike an index, a masked sum needs no scatter in its gradient.
+    taken = jax.nn.one_hot(action, values.shape[axis], dtype=bool)
+    return jnp.where(along_first(taken, values), values, 0).sum(axis)
 
 
-def _columns(values: Array, axis: int = -1) -> list[Array]:
-    """Pieces along an axis of actions, which they keep: one for each, if there are few."""
-    count = values.shape[axis]
-    return jnp.split(values, count, axis) if count <= _FEW_ACTIONS else [values]
+def _pick(columns: Sequence[Array], action: Array) -> Array:
+    action = along_first(action, columns[0])
+    return _add(jnp.where(action == index, each, 0) for index, each in enumerate(columns))
 
 
-def _total(columns: Iterable[Array], axis: int = -1) -> Array:
-    return functools.reduce(jnp.add, (column.sum(axis) for column in columns))
-
-
-def _select(columns: list[Array], action: Array) -> Array:
-    """Unlike an index, a masked sum needs no scatter in its gradient."""
-    axis, width = action.ndim, columns[0].shape[action.ndim]
-    taken = (jax.nn.one_hot(action - i * width, width, dtype=bool) for i in range(len(columns)))
-    pairs = zip(taken, columns, strict=True)
-    return _total((jnp.where(along_first(mask, each), each, 0) for mask, each in pairs), axis)
+def _add(columns: Iterable[Array]) -> Array:
+    return functools.reduce(jnp.add, columns)
 
 
 class Categorical(NamedTuple):
@@ -94,17 +90,25 @@ class Categorical(NamedTuple):
         return best(self.logits, self.legal)
 
     def log_prob(self, action: Array) -> Array:
-        return _select(self._log_probs(), action)
+        if self.logits.shape[-1] <= _FEW_ACTIONS:
+            return _pick(self._log_prob_columns(), action)
+        return chosen(jax.nn.log_softmax(self._legal_logits()), action)
 
     def entropy(self) -> Array:
-        return -_total(jnp.exp(each) * each for each in self._log_probs())
+        if self.logits.shape[-1] <= _FEW_ACTIONS:
+            return -_add(jnp.exp(each) * each for each in self._log_prob_columns())
+        log_probs = jax.nn.log_softmax(self._legal_logits())
+        return -(jnp.exp(log_probs) * log_probs).sum(-1)
 
-    def _log_probs(self) -> list[Array]:
-        logits = _columns(only_legal(jnp.maximum(self.logits, ILLEGAL_LOGIT), self.legal))
-        largest = functools.reduce(jnp.maximum, (each.max(-1, keepdims=True) for each in logits))
-        shifted = [each - jax.lax.stop_gradient(largest) for each in logits]
-        log_total = jnp.log(_total(map(jnp.exp, shifted)))[..., None]
-        return [each - log_total for each in shifted]
+    def _legal_logits(self) -> Array:
+        return only_legal(jnp.maximum(self.logits, ILLEGAL_LOGIT), self.legal)
+
+    def _log_prob_columns(self) -> list[Array]:
+        columns = jnp.unstack(self._legal_logits(), axis=-1)
+        largest = functools.reduce(jnp.maximum, jax.lax.stop_gradient(columns))
+        shifted = [column - largest for column in columns]
+        log_total = jnp.log(_add(map(jnp.exp, shifted)))
+        return [column - log_total for column in shifted]
 
 
 class MultiCategorical(NamedTuple):
