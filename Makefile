@@ -6,10 +6,10 @@ PYTHON ?= $(call python,3.13 3.12)
 OLDEST_PYTHON ?= $(call python,3.11)
 BIN := .venv/bin
 OLDEST_TESTS := tests/test_smoke.py tests/experiment/test_plugins.py
-SUITE_TESTS = $(shell grep -rl --include="test_*.py" "mark.suites" tests)
+marked = $(shell grep -rl --include="test_*.py" "mark.$(1)" tests)
 
 .PHONY: train test test-learning test-oldest test-suites lint docs notebooks
-.PHONY: benchmark accelerator memory scores
+.PHONY: benchmark accelerator memory scores scorecard
 
 train: .venv/base
 	$(BIN)/purerl train a2c --env CartPole-v1 --seeds 8 --eval-episodes 10 --num-logs 20
@@ -20,13 +20,13 @@ test: .venv/dev
 
 # With the compiler as users have it.
 test-learning: .venv/dev
-	XLA_FLAGS= $(BIN)/pytest -m learning tests/algorithms/test_learning.py
+	XLA_FLAGS= $(BIN)/pytest -m learning $(call marked,learning)
 
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/pytest $(OLDEST_TESTS)
 
 test-suites: .venv-suites/installed
-	.venv-suites/bin/pytest -m suites $(SUITE_TESTS)
+	.venv-suites/bin/pytest -m suites $(call marked,suites)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -51,6 +51,9 @@ memory: .venv-accelerator/installed
 
 scores: .venv-suites/installed
 	.venv-suites/bin/python -m benchmarks.scores $(ARGS)
+
+scorecard: .venv-suites/installed
+	.venv-suites/bin/python -m benchmarks.scorecard $(ARGS)
 
 .venv/base: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .

@@ -18,6 +18,7 @@ from tests.toys import KEY, small
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 REFERENCE = ROOT / "docs/api.md"
+TRAIN_FOR_LONG = ("README.md", "extending.md", "studies.md")
 
 
 def samples(page, language):
@@ -35,7 +36,11 @@ def preamble(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if samples(page, "python") and page != REFERENCE],
+    [
+        pytest.param(page, marks=[pytest.mark.learning] * (page.name in TRAIN_FOR_LONG))
+        for page in PAGES
+        if samples(page, "python") and page != REFERENCE
+    ],
     ids=lambda page: page.name,
 )
 def test_code_samples_run(page, tmp_path, monkeypatch, request):

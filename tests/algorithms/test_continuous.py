@@ -139,6 +139,7 @@ def quick(algorithm, **changes):
     return CONFIGS[algorithm](**values | changes)
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(
     ("algorithm", "options", "expected"),
     [
@@ -157,6 +158,7 @@ def test_the_value_under_a_time_limit(algorithm, options, expected):
 LOW, HIGH = np.float32([[0, -10], [5, -1]]), np.float32([[1, -2], [9, 3]])
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(
     ("algorithm", "space", "options"),
     [
@@ -198,6 +200,7 @@ def test_the_best_action_in_any_bounded_box(algorithm, space, options, tmp_path)
     assert_allclose(exported.call(obs), policy.act(obs), 1e-5)
 
 
+@pytest.mark.learning
 def test_privileged_critics_know_the_secret_and_the_actor_needs_none():
     env = Lottery()
     env.action_space = UNIT

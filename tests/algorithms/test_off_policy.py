@@ -123,6 +123,7 @@ def gamble(**options):
     return result.policy
 
 
+@pytest.mark.learning
 def test_quantiles_match_the_distribution_and_cvar_avoids_the_gamble():
     policy = gamble(kappa=0.01, optimizer_eps=1e-8)
     assert_allclose(policy.quantiles([1.0]), [[1, 1, 1, 1], [-2.5, 0.5, 3.5, 6.5]], atol=0.25)
@@ -170,6 +171,7 @@ def test_a_terminal_value_has_no_part_in_the_target(module, atoms):
     )
 
 
+@pytest.mark.learning
 def test_default_qrdqn_learns_a_distribution_from_a_constant_observation():
     def reward(state, action, key):
         return 10 + 10.0 * jax.random.bernoulli(key)

@@ -217,6 +217,7 @@ def test_a_recurrent_critic_bootstraps_with_the_carry_from_before_the_reset():
     )
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(("recurrent_size", "low", "high"), [(8, 0.99, 1), (None, 0.4, 0.6)])
 def test_a_task_that_needs_memory(recurrent_size, low, high):
     env = Toy(

@@ -121,6 +121,7 @@ def config_of(algorithm, **options):
     return CONFIGS[algorithm](**values | options)
 
 
+@pytest.mark.learning
 @pytest.mark.usefixtures("optimized")
 @pytest.mark.parametrize(
     ("algorithm", "options"),
@@ -144,6 +145,7 @@ def lottery(state, action, key):
     return jnp.where(action == 0, 1.0, jnp.where(jax.random.bernoulli(key, 0.25), 12, -1))
 
 
+@pytest.mark.learning
 @pytest.mark.usefixtures("optimized")
 @pytest.mark.parametrize(
     ("algorithm", "options"),
@@ -151,7 +153,7 @@ def lottery(state, action, key):
         ("dqn", {"priority_exponent": 1}),
         ("qrdqn", FULLY_WEIGHTED | {"kappa": 0.05, "num_quantiles": 32}),
         ("c51", {"priority_exponent": 0.6}),
-        ("iqn", FULLY_WEIGHTED | {"kappa": 0.05, "hidden_sizes": (32, 32)}),
+        ("iqn", FULLY_WEIGHTED | {"kappa": 0.05, "hidden_sizes": (32, 32), "batch_size": 128}),
         ("pqn", {}),
     ],
 )
@@ -180,6 +182,7 @@ def recall():
     )
 
 
+@pytest.mark.learning
 @pytest.mark.usefixtures("optimized")
 @pytest.mark.parametrize(
     ("algorithm", "options"),

@@ -75,12 +75,14 @@ def exploring(algorithm, **changes):
     return small(algorithm, **values | {"epsilon_end": 1, "target_period_updates": 20} | changes)
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(("algorithm", "payoff"), [("vdn", 7), ("qmix", 8)])
 def test_only_a_mixer_finds_the_best_payoff(algorithm, payoff, optimized):
     policy = on(TwoSteps(), exploring(algorithm, gamma=0.99)).policy
     assert_allclose(purerl.evaluate(policy, TwoSteps(), KEY, 1).returns, [[payoff, payoff]])
 
 
+@pytest.mark.learning
 def test_the_team_learns_its_mean_reward_through_a_time_limit_and_a_death(optimized):
     env = team(lambda actions: (3.0, -1.0), dies_at=2, limit=3)
     observe = env.get_obs
@@ -114,6 +116,7 @@ class Recall(purerl.Env):
         return purerl.Step(self.observe(time, bits), (time, bits), paid, time == 3)
 
 
+@pytest.mark.learning
 def test_recurrent_agents_each_remember_their_own_past(optimized):
     memory = {"recurrent_size": 8, "sequence_length": 4, "burn_in": 1, "batch_size": 16}
     config = exploring("qmix", total_timesteps=8000, priority_exponent=0.5, **memory)

@@ -81,6 +81,7 @@ def test_each_team_has_a_network_and_a_return(tmp_path):
     assert list(loaded.value(many, carry)) == list(ENV.agents)
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(("algorithm", "hidden"), [("ippo", 1), ("qmix", 0)])
 def test_learners_beat_a_scripted_opponent(algorithm, hidden, tmp_path):
     result = on(ENV, small(algorithm, **LEARNING), frozen={"hider": Always(hidden)})
