@@ -56,9 +56,11 @@ def check_env(
         findings = [task]
     else:
         with supervised(task):
-            seen = jax.device_get(with_own_errors(task, jax.jit(lambda: _play(task, max_steps))))
+            play = jax.jit(lambda: _play(task, max_steps))
+            seen = jax.device_get(with_own_errors(task, play))
             findings = [*_drifts(task), *_observations(task, seen), *_dynamics(seen, max_steps)]
-            findings += _unseeded(task)
+            if host_of(task) is not None:
+                findings += _unrepeatable(seen, with_own_errors(task, play))
     for finding in findings:
         warnings.warn(finding, stacklevel=2)
     return findings
@@ -87,6 +89,7 @@ class _Seen(NamedTuple):
     no_legal_action: Array
     ended: Array
     starts_differ: Array
+    checksum: Array
 
 
 def _play(task: Task, max_steps: int) -> _Seen:
@@ -110,6 +113,7 @@ def _play(task: Task, max_steps: int) -> _Seen:
             odd_reward=seen.odd_reward | _is_odd(jnp.stack(rewards)),
             no_legal_action=seen.no_legal_action | _is_stuck(task, before.obs),
             ended=seen.ended | transition.outcome.done,
+            checksum=31 * seen.checksum + _checksum((before.obs.features, rewards)),
         )
         return key, steps + 1, after, seen
 
@@ -127,6 +131,7 @@ def _play(task: Task, max_steps: int) -> _Seen:
         odd_reward=jnp.array(False),
         no_legal_action=jnp.array(False),
         ended=jnp.zeros(_COPIES, bool),
+        checksum=jnp.uint32(0),
         starts_differ=jnp.stack([(leaf != leaf[:1]).any() for leaf in starts]).any(),
     )
     return jax.lax.while_loop(goes_on, step, (key, jnp.int32(0), first, seen))[-1]
@@ -140,6 +145,13 @@ def _with_range(seen: _Seen, obs: Observation, counts: Array) -> _Seen:
         least.append(jnp.minimum(low, jnp.where(kept, values, jnp.inf).min(0)))
         most.append(jnp.maximum(high, jnp.where(kept, values, -jnp.inf).max(0)))
     return seen._replace(least=least, most=most)
+
+
+def _checksum(tree: PyTree) -> Array:
+    flat = jnp.concatenate([leaf.astype(jnp.float32).ravel() for leaf in jax.tree.leaves(tree)])
+    # The weights tell one place of a one-hot entry from another.
+    weights = jnp.arange(1, len(flat) + 1, dtype=jnp.uint32)
+    return (flat.view(jnp.uint32) * weights).sum(dtype=jnp.uint32)
 
 
 def _nans(state: PyTree) -> dict[str, Array]:
@@ -172,18 +184,12 @@ def _drifts(task: Task) -> Iterator[str]:
             )
 
 
-def _unseeded(task: Task) -> Iterator[str]:
-    if host_of(task) is None:
-        return
-    keys = split(jax.random.key(0), _COPIES)
-    first, second = (
-        jax.tree.leaves(with_own_errors(task, lambda: jax.vmap(task.env.reset)(keys)[0]))
-        for _ in range(2)
-    )
-    if not all(np.array_equal(*pair, equal_nan=True) for pair in zip(first, second, strict=True)):
+def _unrepeatable(seen: _Seen, again: _Seen) -> Iterator[str]:
+    if seen.checksum != again.checksum:
         yield (
-            "reset gave different starts for the same seed, so no run can be repeated; draw from "
-            "a generator that the seed sets, such as Gymnasium's self.np_random"
+            "reset and step gave different episodes for the same seed, so no run can be repeated; "
+            "draw from a generator that is seeded only when reset is given a seed, such as "
+            "Gymnasium's self.np_random"
         )
 
 

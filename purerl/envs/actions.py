@@ -47,6 +47,14 @@ def as_declared(spec: Spec, action: PyTree) -> PyTree:
     }
 
 
+def has_mask(fields: tuple[Field, ...]) -> bool:
+    return any(map(_is_mask, fields))
+
+
+def _is_mask(field: Field) -> bool:
+    return MASK_KEY in field.path.split("/")
+
+
 def observed_mask(
     fields: tuple[Field, ...], actions: Actions, features: Features, batch: Shape = ()
 ) -> Array | None:
@@ -54,7 +62,7 @@ def observed_mask(
     masks = {
         field: leaf
         for field, leaf in zip(fields, jax.tree.leaves(features), strict=True)
-        if MASK_KEY in field.path.split("/")
+        if _is_mask(field)
     }
     if not masks:
         return None

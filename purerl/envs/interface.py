@@ -13,6 +13,14 @@ PRIVILEGED_KEY = "privileged_state"
 SHAPED_KEY = "shaped_reward"
 
 
+class HostObservation(NamedTuple):
+    """An observation, with the masks that a host environment gives beside it."""
+
+    features: Features
+    legal: PyTree = None
+    alive: PyTree = None
+
+
 class Step(NamedTuple):
     """What `Env.step` returns. With several agents, `obs`, `reward` and `alive` are dicts by name.
 

@@ -75,11 +75,13 @@ class Spec:
     """The shapes of an environment's observations and actions, padded over any agents.
 
     `actions.width` counts the logits or means of an action, and `agent_names` lists the agents.
+    With `needs_mask`, the environment has an action mask that is not in its observations.
     """
 
     fields: tuple[Field, ...]
     actions: Actions
     agents: tuple[Agent, ...] = ()
+    needs_mask: bool = False
 
     @property
     def agent_axis(self) -> Shape:

@@ -13,8 +13,8 @@ from jax.typing import ArrayLike, DTypeLike
 
 from purerl import fields
 from purerl.envs import agent_axis, dtypes, reset_cost, spaces
-from purerl.envs.actions import as_declared, observed_mask
-from purerl.envs.interface import SHAPED_KEY, Env, Step
+from purerl.envs.actions import as_declared, has_mask, observed_mask
+from purerl.envs.interface import SHAPED_KEY, Env, HostObservation, Step
 from purerl.envs.spec import Actions, Bounds, Field, Observation, Spec, path_name, split_privileged
 from purerl.maths.axes import along_first, is_numeric
 from purerl.types import EnvParams, EnvState, Features, Key, Metrics, PyTree
@@ -165,6 +165,9 @@ class Task:
     def _observe(self, obs: Features, state: EnvState, alive: Array | None) -> Observation:
         obs = jax.tree.map(_single_precision, _cast(obs, self.types["obs"]))
         legal, names = self.env.legal_actions(state), self.spec.agent_names
+        if isinstance(obs, HostObservation):
+            obs, legal, alive = obs
+            alive = alive and self._by_agent("alive", alive, bool)
         if not names:
             obs, hidden = self.env.parted(obs)
             mask = _mask(self.spec.fields, self.spec.actions, obs, legal)
@@ -215,6 +218,10 @@ def make_task(source: Env, name: str) -> Task:
 
     types = dtypes.settled({"obs": obs, "state": state}, following)
     step = trace_step(types["state"])
+    is_host = isinstance(obs, HostObservation)
+    legal = obs.legal if is_host else jax.eval_shape(env.legal_actions, types["state"])
+    if jax.tree.leaves(legal) and not has_mask(spec.fields):
+        spec = dataclasses.replace(spec, needs_mask=True)
     task = Task(
         name,
         env,
@@ -260,6 +267,8 @@ class _TracedOnce(Env):
 
     def parted(self, obs: Features) -> tuple[Features, Array | None]:
         """What the policy sees of `obs`, and what is hidden from it."""
+        if isinstance(obs, HostObservation):
+            return obs.features, None
         if not self.inner.hides_privileged_state:
             return obs, None
         if self.agents:

@@ -60,9 +60,6 @@ MIGRATIONS: dict[int, Sequence[Step]] = {
         *(Rename(name, f"agent.{name}") for name in _MOVED_INTO_THE_AGENT),
         # Each agent had a copy of the global state.
         Convert("rollout_state.obs.global_state", lambda copies, like: copies[:, :, :, :1]),
-        # A mask that was nested, or in a named tuple, was not applied.
-        Fill("obs.legal", True),
-        Fill("next_obs.legal", True),
         Stack("replay.rows.scalars", ("reward", "terminated", "truncated")),
     ),
     2: (
@@ -77,6 +74,9 @@ MIGRATIONS: dict[int, Sequence[Step]] = {
         ),
         Rename("learner.critics.updates", "learner.updates"),
         Rename("learner.own.policy_loss", "learner.opt_state.policy_loss"),
+        # A host environment's mask in info was not applied, nor in version 1 a nested one.
+        Fill("obs.legal", True),
+        Fill("next_obs.legal", True),
     ),
 }
 

@@ -29,6 +29,7 @@ def with_stored_encoding(setup: Setup, folder: Path) -> Setup:
         raise files.damaged(folder / results.RESULTS, error) from error
     if spec.unencoded() != setup.env.spec.unencoded():
         return setup
+    spec = dataclasses.replace(spec, needs_mask=setup.env.spec.needs_mask)
     return dataclasses.replace(setup, env=dataclasses.replace(setup.env, spec=spec))
 
 

@@ -78,6 +78,19 @@ def check_finite(obs: Features) -> None:
             raise ValueError(f"{name} holds NaN or infinity; replace it with finite numbers")
 
 
+def check_has_mask(spec: Spec, obs: Features, legal: PyTree) -> None:
+    """Training never touched the outputs for illegal actions, so they may well be the highest."""
+    masks = {"legal": legal}
+    if spec.agents and isinstance(legal, Mapping):
+        masks = {f"legal[{name!r}]": legal.get(name) for name in spec.agent_names if name in obs}
+    for name, mask in masks.items():
+        if spec.needs_mask and mask is None:
+            raise ValueError(
+                f"{name} is missing, and this policy was trained with an action mask; pass the "
+                "environment's, as in policy.act(obs, legal=mask)"
+            )
+
+
 def _read_features(fields: tuple[Field, ...], obs: Features, name: str) -> tuple[Features, Shape]:
     given = {field.path: field.shape for field in describe(obs)}
     first = given.get(fields[0].path, ())

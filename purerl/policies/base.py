@@ -13,7 +13,7 @@ from purerl.envs.actions import as_declared
 from purerl.envs.spec import Bounds, Observation, Spec
 from purerl.kernels.random import as_key, split
 from purerl.networks.base import Network
-from purerl.policies.arguments import as_arrays, check_finite, read_observation
+from purerl.policies.arguments import as_arrays, check_finite, check_has_mask, read_observation
 from purerl.policies.normalization import Normalizer
 from purerl.policies.saving import export_policy, save_policy
 from purerl.storage.files import StrPath
@@ -74,7 +74,8 @@ class Policy(struct.PyTreeNode):
         Args:
             obs: An observation as the environment gives it, after any batch axes.
             key: Without one the action is greedy, and with one it is sampled.
-            legal: An action mask, `[..., actions]`, in place of any in the observation.
+            legal: An action mask, `[..., actions]`, in place of any in the observation. It is
+                required if the environment gave masks apart from its observations.
 
         Example:
             >>> policy.act(np.zeros((2, 4)), legal=np.eye(2, dtype=bool)).tolist()
@@ -114,6 +115,7 @@ class Policy(struct.PyTreeNode):
             >>> action.shape
             (8,)
         """
+        check_has_mask(self.spec, obs, legal)
         carry, action = self._on_user_batch(
             _step, carry, obs, legal, None if key is None else as_key(key)
         )

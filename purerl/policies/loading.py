@@ -94,7 +94,7 @@ def rebuild(
 
 def read_spec(description: Mapping[str, PyTree]) -> Spec:
     agents = tuple(Agent(agent["name"], *_read_spaces(agent)) for agent in description["agents"])
-    return Spec(*_read_spaces(description), agents)
+    return Spec(*_read_spaces(description), agents, description.get("needs_mask", False))
 
 
 def _multi_agent(

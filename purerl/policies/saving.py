@@ -43,6 +43,7 @@ def describe(policy: PyTree) -> dict[str, object]:
         "kind": policy._kind,
         **_spaces(spec.fields, spec.actions),
         "agents": [{"name": own.name, **_spaces(own.fields, own.actions)} for own in spec.agents],
+        "needs_mask": spec.needs_mask,
     }
     if hasattr(policy, "members"):
         agents, frozen = policy.agents, policy.network.frozen
@@ -102,7 +103,7 @@ def _spaces(fields: tuple[Field, ...], actions: Actions) -> dict[str, object]:
 def export_policy(
     act: Callable[..., PyTree], spec: Spec, carry: Carry, path: files.StrPath
 ) -> None:
-    """The program takes a float32 batch of any size: `obs`, or `carry, obs` if it is recurrent."""
+    """The program takes batches of any size: `obs` in float32, after any carry, before any mask."""
     file = files.as_path(path)
     if file.suffix.lower() in _OTHER_FORMATS:
         raise ValueError(
@@ -117,9 +118,16 @@ def export_policy(
         }
         return leaves[""] if "" in leaves else unflatten_dict(leaves, sep="/")
 
+    def mask(actions: Actions) -> PyTree:
+        return jax.ShapeDtypeStruct((batch, actions.width), bool)
+
     obs = {agent.name: shapes(agent.fields) for agent in spec.agents} or shapes(spec.fields)
     carry = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((batch, *leaf.shape), leaf.dtype), carry)
     program = jax.jit(jax.vmap(lambda *inputs: act(*inputs)))
-    arguments = (carry, obs) if carry else (obs,)
+    arguments: tuple[PyTree, ...] = (carry, obs) if carry else (obs,)
+    if spec.needs_mask:
+        legal = {agent.name: mask(agent.actions) for agent in spec.agents} or mask(spec.actions)
+        program = jax.jit(jax.vmap(lambda *inputs: act(*inputs[:-1], legal=inputs[-1])))
+        arguments = (*arguments, legal)
     exported = jax.export.export(program, platforms=("cpu", "cuda", "tpu"))(*arguments)
     files.write_whole({file: bytes(exported.serialize())})

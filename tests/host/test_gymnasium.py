@@ -16,8 +16,10 @@ from purerl import cli
 from purerl.envs import extras
 from purerl.envs.host.maker import Maker
 from purerl.envs.registry import load_task
+from purerl.envs.suites import gymnasium as suite
+from purerl.storage import files
 from tests.host.simulated import OPEN, Counting, Snapped, rollout_of
-from tests.toys import KEY, assert_same, small
+from tests.toys import KEY, assert_same, small, train
 
 
 class Constant:
@@ -103,14 +105,69 @@ def test_render_draws_each_step(tmp_path):
         assert greys == [0, 50, 100] and gif.n_frames == 3
 
 
-def test_check_env_finds_an_ignored_seed():
-    class Unseeded(Counting):
-        def reset(self, *, seed=None, options=None):
-            return super().reset()
+class Unseeded(Counting):
+    def reset(self, *, seed=None, options=None):
+        return super().reset()
 
+
+class SeededOnce(Counting):
+    def reset(self, *, seed=None, options=None):
+        self.np_random = np.random.default_rng(seed)
+        return super().reset()
+
+
+@pytest.mark.parametrize("env", [Unseeded, SeededOnce])
+def test_check_env_finds_episodes_that_the_seed_does_not_decide(env):
     assert purerl.check_env(Counting) == []
-    with pytest.warns(UserWarning, match="different starts for the same seed"):
-        assert len(purerl.check_env(Unseeded)) == 1
+    with pytest.warns(UserWarning, match="different episodes for the same seed"):
+        assert len(purerl.check_env(env)) == 1
+
+
+def test_copies_that_would_all_play_alike_are_refused():
+    def seeded_in_the_constructor():
+        env = Unseeded()
+        env.np_random = np.random.default_rng(0)
+        return env
+
+    with pytest.raises(ValueError, match="same episodes in the same order"):
+        load_task(seeded_in_the_constructor)
+
+
+@pytest.mark.parametrize("name", ["NormalizeObservation", "NormalizeReward"])
+def test_a_wrapper_with_running_statistics_is_refused_unless_they_are_frozen(name):
+    def wrapped(running):
+        env = getattr(gymnasium.wrappers, name)(Counting())
+        env.update_running_mean = running
+        return gymnasium.wrappers.TimeLimit(env, 9)
+
+    load_task(wrapped, {"running": False})
+    with pytest.raises(ValueError, match=f"wrapped in {name}"):
+        load_task(wrapped, {"running": True})
+
+
+def test_taxi_plays_and_its_policy_acts_only_with_the_mask_from_info(tmp_path):
+    def illegal(count, batch):
+        return {"illegal": 1 - purerl.extend.chosen(1.0 * batch.obs.legal, batch.action).mean()}
+
+    config = small("dqn", env="gymnasium:Taxi-v4")
+    _, policy, metrics = train(config, hooks=purerl.Hooks(illegal))
+    assert not metrics["illegal"].any()
+    policy.save(tmp_path / "policy")
+    with pytest.raises(ValueError, match="legal is missing"):
+        purerl.load_policy(tmp_path / "policy").act(7)
+    policy.export(tmp_path / "policy.bin")
+    program = jax.export.deserialize(bytearray((tmp_path / "policy.bin").read_bytes()))
+    assert program.call(np.zeros(6, np.float32), np.eye(6, dtype=bool)).tolist() == list(range(6))
+
+
+def test_a_run_from_before_masks_were_read_resumes_with_them(tmp_path, monkeypatch):
+    config = small("dqn", env="gymnasium:Taxi-v4")
+    with monkeypatch.context() as earlier:
+        earlier.setattr(suite._Vector, "_mask", lambda *_: None)
+        earlier.setitem(files.VERSIONS, "checkpoint", 2)
+        purerl.fit(config, out=tmp_path, callbacks=[lambda run: True], progress=False)
+    run = purerl.fit(config, out=tmp_path, progress=False)
+    assert np.isfinite(run.metrics["loss"]).all() and run.policy().spec.needs_mask
 
 
 def test_the_command_line(tmp_path, capsys, monkeypatch):
@@ -223,6 +280,10 @@ def test_an_environment_is_probed_with_a_legal_action():
         ({"reset": lambda self, seed: np.zeros(2)}, r"return \(obs, info\)"),
         ({"step": lambda self, action: (np.zeros(2), 0, False, {})}, "terminated, truncated, info"),
         ({"reset": lambda self, seed: (np.zeros(3), {})}, "does not fit its observation_space"),
+        ({"reset": lambda self, seed: ([0, None], {})}, "does not fit its observation_space"),
+        ({"reset": lambda self, seed: ([0, 0], {"action_mask": [1]})}, "action_mask has 1 entries"),
+        ({"observation_space": spaces.Box(0, 9, (2,), int)}, r"holds 0\.\d+, which does not fit"),
+        ({"step": lambda self, action: ([0, 0], [1, 2], False, False, {})}, "give one number"),
     ],
 )
 def test_gyms_older_conventions_and_wrong_shapes_are_named(methods, message):

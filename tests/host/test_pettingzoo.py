@@ -73,6 +73,29 @@ def test_an_agent_that_has_left_neither_acts_nor_earns():
     assert np.isfinite(metrics["loss"]).all()
 
 
+@pytest.mark.parametrize(
+    ("observe", "message"),
+    [
+        (lambda own, time: {} if time else own, "no observation for 'a'"),
+        (lambda own, time: {"b": {"time": [0, 0], "action_mask": [0, 1]}}, r"shape \(2,\)"),
+        (lambda own, time: {"b": {"time": [0], "action_mask": [0.5, 1]}}, "holds 0.5"),
+        (lambda own, time: {"b": {"time": [0]}}, "KeyError: 'action_mask'"),
+    ],
+)
+def test_observations_get_the_checks_that_gymnasiums_do(observe, message):
+    class Mistaken(Pair):
+        def observe(self):
+            return observe(super().observe(), self.time)
+
+    with pytest.raises(ValueError, match=message):
+        load_task(Mistaken)
+
+
+def test_an_attribute_that_hides_the_state_method_is_no_state():
+    hiding = type("Hiding", (Pair,), {"state": {"a": 1}})
+    assert rollout_of(hiding, 1)[0].obs.global_state.shape[-1] == 2 * 3
+
+
 def test_qmix_learns_from_each_agents_own_shaped_reward():
     config = small("qmix", env_kwargs={"limit": 4}, shaping=0.5)
     state, policy, metrics = quickly(purerl.make_train(config, env=Pair))(KEY)

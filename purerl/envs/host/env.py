@@ -15,10 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purerl.envs.host import native
+from purerl.envs.host import native, values
 from purerl.envs.host.pools import CLOSED, Link, Pools
 from purerl.envs.host.simulators import Opener
-from purerl.envs.interface import Env, Step
+from purerl.envs.interface import Env, HostObservation, Step
 from purerl.kernels.random import fast_random
 from purerl.maths.axes import most_of_any_seed
 from purerl.types import Features, Key, PyTree, Shape
@@ -47,6 +47,9 @@ class HostEnv(Env):
             self.observation_space = probe.observation_space
             obs = probe.reset(np.zeros(1, np.int32))
             step = probe.step(native.any_action(self.action_space, obs))
+            if not getattr(probe, "has_masks", False):
+                unmasked = step.obs._replace(legal=None)
+                step = step._replace(obs=unmasked, final_obs=unmasked)
         rows = np.zeros(1, np.int32)
         step = step._replace(state=Link(rows, rows, rows, rows), abandoned=rows.astype(bool))
         self._types: Step = jax.tree.map(_type_of_a_row, step)
@@ -116,16 +119,34 @@ def _type_of_a_row(rows: np.ndarray) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(rows.shape[1:], narrow)
 
 
-def _conformed(given: PyTree, types: PyTree, batch: Shape) -> PyTree:
-    """`given` in exactly those types. What it lacks is zeros, and what it adds is dropped."""
+def _conformed(given: PyTree, types: PyTree, batch: Shape, name: str = "observation") -> PyTree:
+    """`given` in exactly those types. What it lacks is zeros, and what `info` adds is dropped."""
     if types is None:
         return None
+    if isinstance(types, HostObservation) and types.legal is None and given is not None:
+        _check_unmasked(given.legal)
     if isinstance(types, Mapping):
-        return {key: _conformed((given or {}).get(key), types[key], batch) for key in types}
+        return {
+            key: _conformed((given or {}).get(key), types[key], batch, f"{name}[{key!r}]")
+            for key in types
+        }
     if isinstance(types, tuple):
         pairs = zip(given or [None] * len(types), types, strict=True)
-        parts = (_conformed(part, like, batch) for part, like in pairs)
+        parts = (_conformed(part, like, batch, name) for part, like in pairs)
         return getattr(types, "_make", tuple)(parts)
     if given is None:
         return np.zeros(batch + types.shape, types.dtype)
-    return np.asarray(given, types.dtype).reshape(batch + types.shape)
+    if given.shape[1:] != types.shape:
+        raise ValueError(
+            f"env's {name} had shape {types.shape}, and now has {given.shape[1:]}; give it one "
+            "shape throughout"
+        )
+    return values.cast(name, given, types.dtype).reshape(batch + types.shape)
+
+
+def _check_unmasked(legal: PyTree) -> None:
+    if not all(mask.all() for mask in jax.tree.leaves(legal)):
+        raise ValueError(
+            "env gave an action_mask in a later step, but none at the start; give one in the info "
+            "of reset too"
+        )

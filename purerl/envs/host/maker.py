@@ -11,12 +11,14 @@ import jax
 import numpy as np
 
 from purerl import fields
+from purerl.envs.host import native
 from purerl.envs.host.env import HostEnv
-from purerl.envs.host.simulators import Simulators
+from purerl.envs.host.simulators import Opener, Simulators
 from purerl.envs.host.workers import InSubprocesses
 from purerl.types import EnvParams
 
 SUBPROCESSES = "subprocesses"
+_EPISODES_TO_PASS, _EPISODES_TO_REFUSE = 4, 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +75,32 @@ def on_host(maker: Maker, batcher: Batcher, params: EnvParams) -> HostEnv:
     def opener(count: int, drawn: bool) -> Simulators:
         return InSubprocesses(here, count, workers) if workers and count > 1 else here(count, drawn)
 
+    _check_copies_differ(opener)
     return HostEnv(opener)
+
+
+def _check_copies_differ(opener: Opener) -> None:
+    """Refuse an environment whose episodes vary, but in the same order in every copy."""
+
+    def beginning(copy: Simulators, seed: int) -> list[bytes]:
+        obs = copy.reset(np.array([seed]))
+        step = copy.step(native.any_action(copy.action_space, obs))
+        return [leaf.tobytes() for leaf in jax.tree.leaves((obs, step.final_obs, step.reward))]
+
+    with contextlib.closing(opener(1, False)) as one, contextlib.closing(opener(1, False)) as other:
+        seen: list[list[bytes]] = []
+        # Chance could make a few episodes agree, but not this many.
+        for episode in range(_EPISODES_TO_REFUSE):
+            seen.append(beginning(one, 2 * episode))
+            if beginning(other, 2 * episode + 1) != seen[-1]:
+                return
+            if seen == [seen[0]] * _EPISODES_TO_PASS:
+                return
+    raise ValueError(
+        "env's copies all play the same episodes in the same order, whatever seed reset is given, "
+        "so every evaluation episode would be the first; seed its generator in reset, not in the "
+        "constructor, as Gymnasium's super().reset(seed=seed) does for self.np_random"
+    )
 
 
 def check_settings(kwargs: Mapping[str, object], params: EnvParams) -> None:

@@ -1,17 +1,17 @@
-"""Between purerl's arrays and the values that Gymnasium's spaces hold. All have a batch axis."""
+"""Gymnasium's spaces, and batches of actions in their own types."""
 
-import collections
 import copy
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from purerl.envs import spaces
+from purerl.envs.actions import as_declared, observed_mask
+from purerl.envs.interface import HostObservation
+from purerl.envs.spec import Spec, describe
 from purerl.types import PyTree, Space
-
-_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 
 def as_native(space: Space, action: PyTree) -> PyTree:
@@ -27,22 +27,25 @@ def as_native(space: Space, action: PyTree) -> PyTree:
     return values if isinstance(space.spaces, Mapping) else tuple(values.values())
 
 
-def any_action(space: Space, obs: PyTree) -> PyTree:
-    """A batch of one legal action, always the same. With agents, both are dicts by name."""
+def any_action(space: Space, obs: HostObservation) -> PyTree:
+    """A batch of one legal action, always the same. With agents, it is a dict by name."""
     if isinstance(space, dict):
-        return {agent: any_action(own, obs[agent]) for agent, own in space.items()}
-    actions, _ = spaces.read_actions(space)
-    if actions.kind == "discrete" and not space.shape and hasattr(space, "start"):
-        masks = [leaf for path, leaf in jax.tree.leaves_with_path(obs) if _is_mask(path)]
-        if masks:
-            return np.array([space.start + np.argmax(masks[0] != 0)])
-    space = copy.deepcopy(space)
-    space.seed(0)
-    return jax.tree.map(lambda leaf: np.asarray(leaf)[None], space.sample())
-
-
-def _is_mask(path: jax.tree_util.KeyPath) -> bool:
-    return jax.tree_util.keystr(path[-1:], simple=True) == "action_mask"
+        return {
+            agent: any_action(own, HostObservation(obs.features[agent], obs.legal[agent]))
+            for agent, own in space.items()
+        }
+    actions, bounds = spaces.read_actions(space)
+    if actions.choices is None:
+        space = copy.deepcopy(space)
+        space.seed(0)
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[None], space.sample())
+    features = jax.tree.map(lambda leaf: leaf[0], obs.features)
+    legal = np.ones(actions.width, bool)
+    for mask in (obs.legal, observed_mask(describe(features), actions, features)):
+        legal &= True if mask is None else np.ravel(mask)
+    first = [part.argmax() for part in np.split(legal, np.cumsum(actions.choices)[:-1])]
+    action = np.add(first, 0 if bounds is None else bounds.low).reshape(1, *actions.shape)
+    return jax.device_get(as_declared(Spec((), actions), jnp.asarray(action)))
 
 
 def check_observable(space: Space) -> None:
@@ -54,15 +57,3 @@ def check_observable(space: Space) -> None:
         )
     for part in (parts or {}).values():
         check_observable(part)
-
-
-def scalars(infos: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
-    """The entries of the copies' `info` that are single numbers. A copy that lacks one has 0."""
-    found: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(len(infos), np.float32))
-    for row, info in enumerate(infos):
-        for name, value in info.items():
-            is_array = isinstance(value, np.ndarray) and not value.ndim
-            is_number = isinstance(value[()] if is_array else value, _NUMBERS)
-            if is_number and isinstance(name, str) and not name.startswith("_"):
-                found[name][row] = value
-    return dict(found)

@@ -48,7 +48,8 @@ class Pools:
     def reset(self, seeds: np.ndarray) -> tuple[Features, Link]:
         # Random, since a checkpoint brings numbers from another process.
         number, count = 1 + secrets.randbelow(2**31 - 1), len(seeds)
-        link = Link(np.full(count, number), np.arange(count), np.zeros(count, int), seeds)
+        rows = np.arange(count, dtype=np.int32)
+        link = Link(np.full_like(rows, number), rows, np.zeros_like(rows), seeds)
         pool = self._open[number] = _Pool(self._opener(count, self.drawn), link)
         return pool.simulators.reset(seeds), link
 

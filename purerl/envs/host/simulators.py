@@ -5,21 +5,22 @@ from typing import Protocol
 
 import numpy as np
 
-from purerl.envs.interface import Step
-from purerl.types import Features, PyTree, Space
+from purerl.envs.interface import HostObservation, Step
+from purerl.types import PyTree, Space
 
 
 class Simulators(Protocol):
     """Several copies of one environment. Every array has a first axis of copies.
 
-    The attributes are as in `Env`, and describe one copy.
+    The attributes are as in `Env`, and describe one copy. Each observation is a
+    `HostObservation`. Its `legal` counts only if an attribute `has_masks` is true after a step.
     """
 
     agents: Sequence[str]
     action_space: Space
     observation_space: Space
 
-    def reset(self, seeds: np.ndarray) -> Features: ...
+    def reset(self, seeds: np.ndarray) -> HostObservation: ...
 
     def step(self, action: PyTree) -> Step:
         """Copies whose episodes end are reset at once, so it has `final_obs`. It has no `state`."""

@@ -17,9 +17,10 @@ from typing import IO, Any
 import jax
 import numpy as np
 
+from purerl.envs.host import values
 from purerl.envs.host.simulators import Opener
-from purerl.envs.interface import Step
-from purerl.types import Features, PyTree
+from purerl.envs.interface import HostObservation, Step
+from purerl.types import PyTree
 
 _SERVE = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 _SECONDS_TO_CLOSE = 10
@@ -42,8 +43,8 @@ class InSubprocesses:
             raise
         self.agents, self.action_space, self.observation_space = described[0]
 
-    def reset(self, seeds: np.ndarray) -> Features:
-        return _joined(self._ask([("reset", seeds[share]) for share in self._shares]))
+    def reset(self, seeds: np.ndarray) -> HostObservation:
+        return values.joined(self._ask([("reset", seeds[share]) for share in self._shares]))
 
     def step(self, action: PyTree) -> Step:
         def part(share: np.ndarray) -> PyTree:
@@ -53,7 +54,7 @@ class InSubprocesses:
         names = {name for step in steps for name in step.info}
         for step, share in zip(steps, self._shares, strict=True):
             step.info.update({name: np.zeros(len(share)) for name in names - step.info.keys()})
-        return _joined(steps)
+        return values.joined(steps)
 
     def render(self) -> np.ndarray:
         raise ValueError("environments in subprocesses cannot be drawn; draw one copy")
@@ -127,7 +128,3 @@ def _send(pipe: IO[bytes] | None, message: object) -> None:
 def _receive(pipe: IO[bytes] | None) -> Any:
     assert pipe is not None
     return pickle.load(pipe)
-
-
-def _joined(parts: Sequence[PyTree]) -> PyTree:
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)

@@ -10,7 +10,7 @@ from purerl import fields
 from purerl.envs import extras, options
 from purerl.envs.host.env import HostEnv
 from purerl.envs.host.maker import check_settings
-from purerl.envs.interface import Env, Step
+from purerl.envs.interface import Env, HostObservation, Step
 from purerl.types import EnvParams
 
 BARE_NAMES = False
@@ -78,12 +78,12 @@ class _Games:
         self.action_space = self._games.single_action_space
         self.observation_space = Box(0, 255, (84, 84, 4), np.uint8)
 
-    def reset(self, seeds: np.ndarray) -> np.ndarray:
+    def reset(self, seeds: np.ndarray) -> HostObservation:
         frames, info = self._games.reset(seed=seeds)
         self._lives = info["lives"]
         if self._twin is not None:
             self._screens = self._twin.reset(seed=seeds)[0]
-        return _frames_last(frames)
+        return HostObservation(_frames_last(frames))
 
     def step(self, action: np.ndarray) -> Step:
         frames, reward, terminated, truncated, info = self._games.step(action)
@@ -95,13 +95,13 @@ class _Games:
         if done.any():
             final_obs = np.where(done[:, None, None, None], _frames_last(info["final_obs"]), obs)
         return Step(
-            obs,
+            HostObservation(obs),
             None,
             reward.astype(np.float32),
             terminated,
             truncated,
             {"lives": info["lives"]},
-            final_obs=final_obs,
+            final_obs=HostObservation(final_obs),
             learning_reward=np.clip(reward, -1, 1).astype(np.float32) if self._clips else None,
             life_lost=life_lost if self._counts_lives else None,
         )

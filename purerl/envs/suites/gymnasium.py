@@ -10,13 +10,15 @@ import numpy as np
 
 from purerl import fields
 from purerl.envs import extras, pictures
-from purerl.envs.host import native
+from purerl.envs.actions import MASK_KEY
+from purerl.envs.host import native, values
 from purerl.envs.host.maker import Maker, on_host, picture_of, refuse_instance
-from purerl.envs.interface import Env, Step
+from purerl.envs.interface import Env, HostObservation, Step
 from purerl.types import EnvParams, Features, PyTree
 
 BARE_NAMES = False
 
+_MASK_METHOD = "action_masks"
 _ENGINES = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "Box2D"}
 
 
@@ -70,27 +72,34 @@ class _Vector:
         self.observation_space = copies[0].observation_space
         native.check_observable(self.observation_space)
         _check_takes_a_seed(copies[0].unwrapped)
+        _check_does_not_normalize(copies[0])
         self._actions = utils.batch_space(self.action_space, len(copies))
+        self._masks = values.Masks(self.action_space)
+        self._has_method = copies[0].has_wrapper_attr(_MASK_METHOD)
 
-    def reset(self, seeds: np.ndarray) -> Features:
+    @property
+    def has_masks(self) -> bool:
+        return self._masks.seen
+
+    def reset(self, seeds: np.ndarray) -> HostObservation:
         pairs = zip(self._copies, seeds.tolist(), strict=True)
-        results = [env.reset(seed=seed) for env, seed in pairs]
-        _check_returned("reset", results[0], "obs", "info")
-        return self._stacked([obs for obs, _ in results])
+        return self._observed([self._start(env, seed=seed) for env, seed in pairs])
 
     def step(self, action: PyTree) -> Step:
         actions = self._utils.iterate(self._actions, native.as_native(self.action_space, action))
         results = [env.step(own) for env, own in zip(self._copies, actions, strict=True)]
         _check_returned("step", results[0], "obs", "reward", "terminated", "truncated", "info")
-        seen, rewards, terminated, truncated, infos = map(list, zip(*results, strict=True))
-        # These are copied before any reset, as an environment may reuse its array.
-        obs = final_obs = self._stacked(seen)
-        info, reward = native.scalars(infos), np.hstack(rewards)
+        seen, rewards, terminated, truncated, infos = zip(*results, strict=True)
         is_over, is_cut = (np.array(list(map(bool, flags))) for flags in (terminated, truncated))
+        masks = map(self._mask, self._copies, infos, is_over)
+        now = list(zip(seen, masks, strict=True))
+        # These are copied before any reset, as an environment may reuse its arrays.
+        obs = final_obs = self._observed(now)
+        info, reward = values.scalars(infos), values.rewards(rewards)
         if ended := np.flatnonzero(is_over | is_cut).tolist():
             for row in ended:
-                seen[row] = self._copies[row].reset()[0]
-            obs = self._stacked(seen)
+                now[row] = self._start(self._copies[row])
+            obs = self._observed(now)
         return Step(obs, None, reward, is_over, is_cut, info, final_obs=final_obs)
 
     def render(self) -> np.ndarray:
@@ -101,16 +110,38 @@ class _Vector:
         for env in self._copies:
             env.close()
 
-    def _stacked(self, observations: Sequence[Features]) -> Features:
-        empty = self._utils.create_empty_array(self.observation_space, len(observations))
-        try:
-            return self._utils.concatenate(self.observation_space, observations, empty)
-        except (ValueError, TypeError, KeyError) as error:
-            raise ValueError(
-                f"env's observation {fields.shown(observations[0])} does not fit its "
-                f"observation_space, {fields.shown(self.observation_space)} ({error}); correct one "
-                "of them"
-            ) from error
+    def _start(self, env: Any, **seed: int) -> tuple[Features, Any]:
+        result = env.reset(**seed)
+        _check_returned("reset", result, "obs", "info")
+        return result[0], self._mask(env, result[1], False)
+
+    def _mask(self, env: Any, info: Mapping[str, Any] | None, terminated: bool) -> Any:
+        if self._has_method and not terminated:
+            return env.get_wrapper_attr(_MASK_METHOD)()
+        return (info or {}).get(MASK_KEY)
+
+    def _observed(self, rows: Sequence[tuple[Features, Any]]) -> HostObservation:
+        seen, masks = zip(*rows, strict=True)
+        features = values.observations(self.observation_space, seen)
+        return HostObservation(features, self._masks.read(masks))
+
+
+def _check_does_not_normalize(env: Any) -> None:
+    from gymnasium import Wrapper, wrappers
+
+    options: dict[Any, str] = {
+        wrappers.NormalizeObservation: "normalize_observations",
+        wrappers.NormalizeReward: "normalize_rewards",
+    }
+    while isinstance(env, Wrapper):
+        for kind, option in options.items():
+            if isinstance(env, kind) and env.update_running_mean:
+                raise ValueError(
+                    f"env is wrapped in {kind.__name__}, whose statistics would start afresh in "
+                    "each copy and at each evaluation; drop it, as purerl normalises and stores "
+                    f"the statistics itself (see {option})"
+                )
+        env = env.env
 
 
 def _check_takes_a_seed(env: Any) -> None:

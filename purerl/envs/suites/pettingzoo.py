@@ -6,7 +6,7 @@ import pkgutil
 import re
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,10 @@ import jax
 import numpy as np
 
 from purerl.envs import extras, pictures
-from purerl.envs.host import native
+from purerl.envs.actions import MASK_KEY
+from purerl.envs.host import native, values
 from purerl.envs.host.maker import Maker, on_host, picture_of, refuse_instance
-from purerl.envs.interface import SHAPED_KEY, WORLD_KEY, Env, Step
+from purerl.envs.interface import SHAPED_KEY, WORLD_KEY, Env, HostObservation, Step
 from purerl.types import EnvParams, Features, PyTree
 
 BARE_NAMES = False
@@ -79,10 +80,15 @@ class _Copies:
             agent: _row(create_empty_array(space), 0)
             for agent, space in self.observation_space.items()
         }
+        self._masks = {agent: values.Masks(space) for agent, space in self.action_space.items()}
 
-    def reset(self, seeds: np.ndarray) -> Features:
+    @property
+    def has_masks(self) -> bool:
+        return any(masks.seen for masks in self._masks.values())
+
+    def reset(self, seeds: np.ndarray) -> HostObservation:
         pairs = zip(self._envs, seeds.tolist(), strict=True)
-        return _stacked([self._observed(env, env.reset(seed=seed)[0]) for env, seed in pairs])
+        return values.joined([self._start(env, seed=seed) for env, seed in pairs])
 
     def step(self, action: PyTree) -> Step:
         action = {
@@ -90,9 +96,8 @@ class _Copies:
             for agent, space in self.action_space.items()
         }
         steps = [self._step(env, _row(action, row)) for row, env in enumerate(self._envs)]
-        keys = {key for step in steps for key in step.info or ()}
-        info = {key: np.array([(step.info or {}).get(key, 0.0) for step in steps]) for key in keys}
-        return _stacked([step._replace(info=None) for step in steps])._replace(info=info)
+        info = values.scalars([step.info or {} for step in steps])
+        return values.joined([step._replace(info=None) for step in steps])._replace(info=info)
 
     def render(self) -> np.ndarray:
         with pictures.without_a_screen():
@@ -102,50 +107,70 @@ class _Copies:
         for env in self._envs:
             env.close()
 
+    def _start(self, env: Any, **seed: int) -> HostObservation:
+        obs, infos = env.reset(**seed)
+        return self._observed(env, obs, infos, env.agents)
+
     def _step(self, env: Any, action: Mapping[str, PyTree]) -> Step:
+        """One copy's, as a batch of one."""
         obs, rewards, died, stopped, infos = env.step({name: action[name] for name in env.agents})
         playing = {name for name in env.agents if not (died.get(name) or stopped.get(name))}
         # When the episode ends, those that the clock stopped bootstrap, and the dead do not.
         alive = playing or {name for name in stopped if stopped[name] and not died.get(name)}
-        final_obs = self._observed(env, obs)
+        final_obs = self._observed(env, obs, infos, alive)
+        reward = {name: values.rewards([rewards.get(name, 0)]) for name in self.agents}
+        info = _means_over_agents(infos) | _shaped_rewards(infos, self.agents)
         return Step(
-            obs=final_obs if playing else self._observed(env, env.reset()[0]),
+            obs=final_obs if playing else self._start(env),
             state=None,
-            reward={name: float(rewards.get(name, 0)) for name in self.agents},
-            terminated=not alive,
-            truncated=bool(alive) and not playing,
-            info=_means_over_agents(infos) | _shaped_rewards(infos, self.agents),
-            alive={name: name in alive for name in self.agents},
+            reward=reward,
+            terminated=np.array([not alive]),
+            truncated=np.array([bool(alive) and not playing]),
+            info=info,
             final_obs=final_obs,
         )
 
-    def _observed(self, env: Any, obs: Mapping[str, Features]) -> dict[str, Features]:
-        observed = {name: _like(blank, obs.get(name, blank)) for name, blank in self._blank.items()}
-        try:
-            return observed | {WORLD_KEY: np.array(env.state())}
-        except NotImplementedError:
-            return observed
-        except AttributeError as error:
-            # The inherited `state` looks for a name to put in its NotImplementedError.
-            if error.name != "metadata":
-                raise
-            return observed
+    def _observed(
+        self, env: Any, obs: Mapping[str, Features], infos: Any, alive: Collection[str]
+    ) -> HostObservation:
+        features, legal = {}, {}
+        for name, space in self.observation_space.items():
+            if name in alive and name not in obs:
+                raise ValueError(
+                    f"env gave no observation for {name!r}, who is in play or was only truncated; "
+                    "return one for each such agent, also in an episode's last step"
+                )
+            own, info = obs.get(name, self._blank[name]), (infos or {}).get(name)
+            features[name] = values.observations(space, [own], f"observation of {name!r}")
+            mask = info.get(MASK_KEY) if isinstance(info, Mapping) else None
+            legal[name] = self._masks[name].read([mask])
+        if (state := _state_of(env)) is not None:
+            features[WORLD_KEY] = values.global_state(state)[None]
+        in_play = {name: np.array([name in alive]) for name in self.agents}
+        return HostObservation(features, legal, in_play)
 
 
-def _like(blank: Features, obs: Features) -> Features:
-    """A copy, in the declared nesting and dtypes."""
-    if isinstance(blank, Mapping):
-        return {key: _like(part, obs[key]) for key, part in blank.items()}
-    return tuple(map(_like, blank, obs)) if isinstance(blank, tuple) else np.array(obs, blank.dtype)
+def _state_of(env: Any) -> Any:
+    """Some environments have a `self.state` of their own, which hides the method."""
+    if not callable(env.unwrapped.state):
+        return None
+    try:
+        return env.state()
+    except NotImplementedError:
+        return None
+    except AttributeError as error:
+        # The inherited `state` looks for a name to put in its NotImplementedError.
+        if error.name != "metadata":
+            raise
+        return None
 
 
 def _means_over_agents(infos: Mapping[str, Any]) -> dict[str, float]:
-    values: dict[str, list[float]] = {}
+    found: dict[str, list[float]] = {}
     for info in (each for each in infos.values() if isinstance(each, Mapping)):
-        for key, value in info.items():
-            if isinstance(key, str) and isinstance(value, int | float | np.number | np.bool_):
-                values.setdefault(key, []).append(float(value))
-    return {key: sum(each) / len(each) for key, each in values.items()}
+        for key, value in values.numbers_in(info).items():
+            found.setdefault(key, []).append(value)
+    return {key: sum(each) / len(each) for key, each in found.items()}
 
 
 def _shaped_rewards(infos: Mapping[str, Any], agents: Sequence[str]) -> dict[str, float]:
@@ -160,7 +185,3 @@ def _shaped_rewards(infos: Mapping[str, Any], agents: Sequence[str]) -> dict[str
 
 def _row(rows: PyTree, index: int) -> PyTree:
     return jax.tree.map(operator.itemgetter(index), rows)
-
-
-def _stacked(rows: Sequence[PyTree]) -> PyTree:
-    return jax.tree.map(lambda *leaves: np.array(leaves), *rows)
