@@ -20,6 +20,8 @@ from numpy.testing import assert_allclose
 import purerl
 from purerl import extend
 from purerl.algorithms import dqn, ppo
+from purerl.core.metrics import detail_means, hook_metrics
+from purerl.maths.axes import ONE_DEVICE
 from tests.toys import (
     KEY,
     Bandit,
@@ -120,6 +122,13 @@ def test_a_hooks_metric_is_logged_as_it_was_returned():
     hooks = purerl.Hooks(lambda count, batch: {"value/x": 1.0, "log_prob": 2.0})
     metrics = train(small("a2c"), hooks=hooks).metrics
     assert (metrics["value/x"] == 1).all() and (metrics["log_prob"] == 2).all()
+
+
+def test_a_name_that_only_begins_like_one_of_ours_is_logged():
+    details = {"loss": jnp.zeros(2), "episode_bonus": jnp.array([1, 3]), "eval_gap": 5}
+    logged = detail_means(details, None, (), ONE_DEVICE)
+    assert (logged["episode_bonus"], logged["eval_gap"]) == (2, 5)
+    assert hook_metrics({"eval_gap": 5}, {}) == {"eval_gap": 5}
 
 
 class Atoms(extend.QHead):

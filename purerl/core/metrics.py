@@ -13,7 +13,10 @@ from purerl.types import Metrics, PyTree
 
 # A hook may not take these names. It may take any other detail's, which is then not logged.
 _BUILT_IN = ("loss", "policy_loss", "value_loss", "entropy", "value", "approx_kl", "grad_norm")
-_RESERVED_PREFIXES = ("episode", "eval_", "timesteps", "epsilon", "win_rate")
+_RESERVED = (
+    *("episodes", "episode_return", "episode_length", "episode_info", "win_rate"),
+    *("eval_return", "eval_length", "eval_win_rate", "timesteps", "epsilon"),
+)
 
 
 def detail_means(
@@ -46,7 +49,7 @@ def detail_means(
 def hook_metrics(returned: Mapping[str, ArrayLike], ours: Metrics) -> Metrics:
     for name, value in returned.items():
         taken = name in ours and name.partition("/")[0] in _BUILT_IN
-        if taken or name.startswith(_RESERVED_PREFIXES):
+        if taken or name.partition("/")[0] in _RESERVED:
             raise ValueError(f"hooks return {name!r}, a name that purerl's metrics use; rename it")
         if jnp.shape(value) != ():
             raise ValueError(
@@ -80,7 +83,7 @@ def _can_be_logged(name: object) -> bool:
     return (
         isinstance(name, str)
         and name[:1].isidentifier()
-        and not name.startswith(_RESERVED_PREFIXES)
+        and name.partition("/")[0] not in _RESERVED
     )
 
 

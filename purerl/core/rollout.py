@@ -117,7 +117,7 @@ def rollout(
 
     Returns:
         The next state, the steps, and metrics: how many `episodes` ended, and means over them such
-        as `episode_return`, which are 0 if none did.
+        as `episode_return`, which are NaN if none did.
 
     Example:
         >>> env = purerl.extend.make_setup(config).env
@@ -257,5 +257,6 @@ def _episode_metrics(transitions: Transition, spec: Spec, replicas: Replicas) ->
         (jnp.where(ended.reshape(1, -1), table, 0).sum(1), ended.sum(dtype=jnp.int32))
     )
     by_step = {f"info/{name}": values.mean() for name, values in outcome.info.items()}
-    by_episode = dict(zip(columns, sums / jnp.maximum(count, 1), strict=True), episodes=count)
+    means = jnp.where(count > 0, sums / jnp.maximum(count, 1), jnp.nan)
+    by_episode = dict(zip(columns, means, strict=True), episodes=count)
     return by_episode | replicas.average(by_step, jnp.ones(()))

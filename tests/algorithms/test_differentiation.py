@@ -59,11 +59,13 @@ def test_no_rank_is_promoted_silently(algorithm, options):
     assert result.metrics["loss"].shape == (5,)
 
 
-def test_a_step_in_which_no_episode_ends_makes_no_nan():
+def test_where_no_episode_ends_only_the_means_over_episodes_are_nan():
     algorithm = purerl.make_algorithm(small("a2c", env="Pendulum-v1"))
-    with jax.debug_nans(True):
-        _, metrics = quickly(lambda: algorithm.step(algorithm.init(KEY)))()
+    state, metrics = quickly(lambda: algorithm.step(algorithm.init(KEY)))()
     assert metrics["episodes"] == 0
+    unknown = {name for name, value in metrics.items() if jnp.isnan(value)}
+    assert unknown == {"episode_return", "episode_length"}
+    assert not any(jnp.isnan(leaf).any() for leaf in jax.tree.leaves(state._replace(key=None)))
 
 
 def test_an_optimizer_may_read_the_loss():
