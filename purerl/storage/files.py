@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -19,6 +20,12 @@ VERSIONS = {"policy": 3, "run": 2, "results": 3, "checkpoint": 3, "config": 1, "
 
 
 def as_path(path: StrPath) -> Path:
+    # One slash is enough, since a Path drops the second. One letter is a drive of Windows.
+    if re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+:/", os.fspath(path)):
+        raise ValueError(
+            f"{os.fspath(path)!r} is a URL, and purerl reads and writes only local files; give a "
+            "local path, such as that of a mounted bucket"
+        )
     # Path.expanduser refuses a name such as "~draft", which is no user's but is a valid folder.
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
 

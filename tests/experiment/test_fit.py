@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import shutil
+from pathlib import Path
 
 import filelock
 import jax
@@ -156,6 +157,17 @@ def test_mistakes_are_refused_before_anything_is_written(tmp_path, options, mess
     with pytest.raises((ValueError, MemoryError), match=message):
         fit(small("a2c"), out=tmp_path / "run", **options)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("url", ["gs://bucket/run", Path("s3://bucket/run")])
+def test_a_url_is_not_taken_for_a_local_folder(swept, url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    policy = swept.policy(**swept._plan.points()[0])
+    writers = (lambda out: fit(small("a2c"), out=out), purerl.TensorBoardLogger, policy.save)
+    for write in writers:
+        with pytest.raises(ValueError, match="is a URL"):
+            write(url)
+    assert not list(tmp_path.iterdir())
 
 
 def test_choosing_a_policy_explains_the_choices(swept):
