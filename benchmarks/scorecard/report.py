@@ -1,0 +1,59 @@
+"""Scores from 0, which is random play, to 1, which is the reference."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.measuring import RESULTS
+from benchmarks.pages import DOCS, NAMES, fill, table
+from benchmarks.scorecard.tasks import TASKS
+
+Result = Mapping[str, Any]
+PUBLISHED = RESULTS / "scorecard"
+
+
+def scores(result: Result) -> np.ndarray:
+    """Each seed's. One that diverged counts as random play."""
+    random = result["random"]
+    returns = np.array([random if each is None else each for each in result["returns"]])
+    return (returns - random) / (result["reference"] - random)
+
+
+def mean_score(results: Sequence[Result]) -> float:
+    """Beating the reference on one task does not make up for another."""
+    return float(np.mean([min(scores(each).mean(), 1) for each in results]))
+
+
+def score_table(results: Iterable[Result]) -> str:
+    found = {(each["task"], each["algorithm"]): each for each in results}
+    algorithms = [name for name in NAMES if any(name == algorithm for _, algorithm in found)]
+    rows = []
+    for set_aside, kind in ((False, "tuning"), (True, "set-aside")):
+        names = [name for name, task in TASKS.items() if task.set_aside == set_aside]
+        columns = [[found.get((name, algorithm)) for name in names] for algorithm in algorithms]
+        for name, *cells in zip(names, *columns, strict=True):
+            if any(cells):
+                rows.append([name + " (set aside)" * set_aside, *map(_cell, cells)])
+        if any(map(any, columns)):
+            means = (_mean_cell(list(filter(None, column))) for column in columns)
+            rows.append([f"**Mean of these {kind} tasks**", *means])
+    return table(["Task", *(NAMES[name] for name in algorithms)], rows)
+
+
+def read(folder: Path) -> list[Result]:
+    return [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))]
+
+
+def update() -> None:
+    fill(DOCS / "results.md", {"scorecard": score_table(read(PUBLISHED))})
+
+
+def _cell(result: Result | None) -> str:
+    return f"{scores(result).mean():z.2f} ({scores(result).min():z.2f})" if result else ""
+
+
+def _mean_cell(results: Sequence[Result]) -> str:
+    return f"**{mean_score(results):z.2f}**" if results else ""

@@ -1,0 +1,60 @@
+"""Training one algorithm on one task, and scoring its final policies."""
+
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+import purerl
+from benchmarks import measuring
+from benchmarks.provenance import code_digest
+from benchmarks.scorecard.tasks import TASKS, Task
+from purerl.configs.files import to_mapping
+from purerl.envs.registry import load_task
+from purerl.policies.random import RandomPolicy
+
+
+def train_and_score(
+    algorithm: str, name: str, seeds: Sequence[int], changes: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A diverged seed's return is None."""
+    task = TASKS[name]
+    config = {"algorithm": algorithm, "total_timesteps": task.timesteps(algorithm), **task.given}
+    named, own = ({"env": task.env}, None) if isinstance(task.env, str) else ({}, task.env)
+    started = time.process_time()
+    with warnings.catch_warnings(record=True) as warned:
+        run = purerl.fit({**config, **named, **changes}, seeds=seeds, env=own, progress=False)
+    seconds = time.process_time() - started
+    play = jax.jit(lambda policy, key: mean_return(task, policy, key))
+    returns = [float(play(run.policy(seed), jax.random.key(2 * seed))) for seed in seeds]
+    return {
+        "algorithm": algorithm,
+        "task": name,
+        "seeds": list(seeds),
+        "returns": [each if np.isfinite(each) else None for each in returns],
+        "random": random_return(task),
+        "reference": task.reference_for(algorithm),
+        "cpu_seconds": seconds,
+        "warnings": [str(each.message) for each in warned],
+        "changes": dict(changes),
+        "config": to_mapping(run.config),
+        "code": code_digest(),
+        "machine": measuring.machine(),
+    }
+
+
+def random_return(task: Task) -> float:
+    loaded = load_task(task.env, task.given.get("env_kwargs"))
+    policy = RandomPolicy(loaded.spec, loaded.bounds)
+    return float(jax.jit(lambda key: mean_return(task, policy, key, False))(jax.random.key(0)))
+
+
+def mean_return(task: Task, policy: Any, key: jax.Array, greedy: bool = True) -> jax.Array:
+    """For each agent, or in a contest, the win rate."""
+    returns, _, wins = purerl.evaluate(
+        policy, task.env, key, task.episodes, greedy=greedy, env_kwargs=task.given.get("env_kwargs")
+    )
+    return (returns if wins is None else wins).mean()

@@ -1,0 +1,68 @@
+import gymnasium
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import purerl
+from benchmarks.scorecard import applications, report
+from benchmarks.scorecard.tasks import TASKS
+from benchmarks.scorecard.training import train_and_score
+from tests.toys import KEY
+
+APPLICATIONS = [name for name, task in TASKS.items() if not isinstance(task.env, str)]
+
+
+class Planned:
+    def __init__(self, env, rules):
+        self.env, self.rules = env, rules
+
+    def act(self, obs, key=None):
+        time = obs[..., 1].astype(int) if self.env.ends else 0
+        nearest = jnp.abs(obs[..., :1] - self.env.levels).argmin(-1)
+        return self.rules[time, nearest].reshape(obs.shape[:-1] + self.env.action_space.shape)
+
+
+@pytest.mark.parametrize("name", APPLICATIONS)
+def test_the_planned_decisions_earn_the_planned_return(name):
+    env = TASKS[name].env
+    optimum, rules = applications.solve(env)
+    returns = purerl.evaluate(Planned(env, rules), env, KEY, 2000).returns
+    assert abs(returns.mean() - optimum) < 3 * returns.std() / np.sqrt(2000)
+
+
+def test_one_day_of_pricing_by_hand():
+    env = applications.Pricing()
+    env.horizon, env.decisions = 1, np.array([150.0, 600.0])
+    # At 150, half of the eight customers buy.
+    assert applications.solve(env)[0] == pytest.approx(4 * 150, rel=1e-5)
+
+
+@pytest.mark.parametrize(("name", "id"), [("Taxi", "Taxi-v4"), ("FrozenLake", "FrozenLake-v1")])
+def test_a_tabular_reference_is_the_optimum_of_gymnasiums_table(name, id):
+    env = gymnasium.make(id)
+    table, values = env.unwrapped.P, np.zeros(env.observation_space.n)
+    for _ in range(env.spec.max_episode_steps):
+        values = [
+            max(
+                sum(p * (reward + (not end) * values[after]) for p, after, reward, end in outcomes)
+                for outcomes in table[state].values()
+            )
+            for state in table
+        ]
+    optimum = env.unwrapped.initial_state_distrib @ values
+    assert TASKS[name].reference == pytest.approx(optimum, abs=5e-4)
+
+
+def test_a_diverged_seed_counts_as_random_play_and_a_surplus_counts_for_nothing():
+    diverged = {"returns": [30, None], "random": 10, "reference": 30}
+    surplus = {"returns": [90, 90], "random": 10, "reference": 30}
+    assert report.scores(diverged).tolist() == [1, 0]
+    assert report.mean_score([diverged, surplus]) == 0.75
+
+
+def test_a_trained_row_reaches_the_table():
+    changes = {"total_timesteps": 256, "num_logs": 1}
+    result = train_and_score("a2c", "machine_replacement", [3], changes)
+    assert max(result["random"], *result["returns"]) < result["reference"]
+    score = f"{report.scores(result)[0]:z.2f}"
+    assert f"| machine_replacement | {score} ({score}) |" in report.score_table([result])
