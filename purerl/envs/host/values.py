@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from purerl import fields
 from purerl.envs import spaces
 from purerl.envs.actions import MASK_KEY
-from purerl.types import Features, PyTree, Space
+from purerl.types import Features, Space
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
@@ -68,10 +68,6 @@ def global_state(given: Any) -> np.ndarray:
         given = np.hstack([np.ravel(leaf) for leaf in jax.tree.leaves(given)])
     array = np.array(given)
     return array if array.dtype == np.uint8 else array.astype(np.float32)
-
-
-def joined(batches: Sequence[PyTree]) -> PyTree:
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *batches)
 
 
 def scalars(infos: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:

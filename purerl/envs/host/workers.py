@@ -17,7 +17,6 @@ from typing import IO, Any
 import jax
 import numpy as np
 
-from purerl.envs.host import values
 from purerl.envs.host.simulators import Opener
 from purerl.envs.interface import HostObservation, Step
 from purerl.types import PyTree
@@ -44,7 +43,7 @@ class InSubprocesses:
         self.agents, self.action_space, self.observation_space = described[0]
 
     def reset(self, seeds: np.ndarray) -> HostObservation:
-        return values.joined(self._ask([("reset", seeds[share]) for share in self._shares]))
+        return _joined(self._ask([("reset", seeds[share]) for share in self._shares]))
 
     def step(self, action: PyTree) -> Step:
         def part(share: np.ndarray) -> PyTree:
@@ -54,7 +53,7 @@ class InSubprocesses:
         names = {name for step in steps for name in step.info}
         for step, share in zip(steps, self._shares, strict=True):
             step.info.update({name: np.zeros(len(share)) for name in names - step.info.keys()})
-        return values.joined(steps)
+        return _joined(steps)
 
     def render(self) -> np.ndarray:
         raise ValueError("environments in subprocesses cannot be drawn; draw one copy")
@@ -128,3 +127,7 @@ def _send(pipe: IO[bytes] | None, message: object) -> None:
 def _receive(pipe: IO[bytes] | None) -> Any:
     assert pipe is not None
     return pickle.load(pipe)
+
+
+def _joined(parts: Sequence[PyTree]) -> PyTree:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)

@@ -8,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -62,6 +62,15 @@ def _folder(package: str) -> str:
     return str(Path(extras.require(package, "pettingzoo").__path__[0]))
 
 
+class _Seen(NamedTuple):
+    """What one copy gave, as it gave it."""
+
+    obs: Mapping[str, Features]
+    infos: Mapping[str, Any]
+    alive: Collection[str]
+    state: np.ndarray | None
+
+
 class _Copies:
     """PettingZoo has no vector environment. An agent that is not in play observes zeros."""
 
@@ -88,16 +97,33 @@ class _Copies:
 
     def reset(self, seeds: np.ndarray) -> HostObservation:
         pairs = zip(self._envs, seeds.tolist(), strict=True)
-        return values.joined([self._start(env, seed=seed) for env, seed in pairs])
+        return self._observed([_start(env, seed=seed) for env, seed in pairs])
 
     def step(self, action: PyTree) -> Step:
         action = {
             agent: native.as_native(space, action[agent])
             for agent, space in self.action_space.items()
         }
-        steps = [self._step(env, _row(action, row)) for row, env in enumerate(self._envs)]
-        info = values.scalars([step.info or {} for step in steps])
-        return values.joined([step._replace(info=None) for step in steps])._replace(info=info)
+        results = (_step(env, _row(action, row)) for row, env in enumerate(self._envs))
+        now, rewards, ended = map(list, zip(*results, strict=True))
+        reward = {
+            name: values.rewards([each.get(name, 0) for each in rewards]) for name in self.agents
+        }
+        info = values.scalars(
+            [
+                _means_over_agents(each.infos) | _shaped_rewards(each.infos, self.agents)
+                for each in now
+            ]
+        )
+        terminated = np.array([not each.alive for each in now])
+        # These are copied before any reset, as an environment may reuse its arrays.
+        obs = final_obs = self._observed(now)
+        if any(ended):
+            for row in np.flatnonzero(ended).tolist():
+                now[row] = _start(self._envs[row])
+            obs = self._observed(now)
+        truncated = np.array(ended) & ~terminated
+        return Step(obs, None, reward, terminated, truncated, info, final_obs=final_obs)
 
     def render(self) -> np.ndarray:
         with pictures.without_a_screen():
@@ -107,55 +133,45 @@ class _Copies:
         for env in self._envs:
             env.close()
 
-    def _start(self, env: Any, **seed: int) -> HostObservation:
-        obs, infos = env.reset(**seed)
-        return self._observed(env, obs, infos, env.agents)
-
-    def _step(self, env: Any, action: Mapping[str, PyTree]) -> Step:
-        """One copy's, as a batch of one."""
-        obs, rewards, died, stopped, infos = env.step({name: action[name] for name in env.agents})
-        playing = {name for name in env.agents if not (died.get(name) or stopped.get(name))}
-        # When the episode ends, those that the clock stopped bootstrap, and the dead do not.
-        alive = playing or {name for name in stopped if stopped[name] and not died.get(name)}
-        final_obs = self._observed(env, obs, infos, alive)
-        reward = {name: values.rewards([rewards.get(name, 0)]) for name in self.agents}
-        info = _means_over_agents(infos) | _shaped_rewards(infos, self.agents)
-        return Step(
-            obs=final_obs if playing else self._start(env),
-            state=None,
-            reward=reward,
-            terminated=np.array([not alive]),
-            truncated=np.array([bool(alive) and not playing]),
-            info=info,
-            final_obs=final_obs,
-        )
-
-    def _observed(
-        self, env: Any, obs: Mapping[str, Features], infos: Any, alive: Collection[str]
-    ) -> HostObservation:
-        features, legal = {}, {}
+    def _observed(self, rows: Sequence[_Seen]) -> HostObservation:
+        features, legal, alive = {}, {}, {}
         for name, space in self.observation_space.items():
-            if name in alive and name not in obs:
+            if any(name in row.alive and name not in row.obs for row in rows):
                 raise ValueError(
                     f"env gave no observation for {name!r}, who is in play or was only truncated; "
                     "return one for each such agent, also in an episode's last step"
                 )
-            own, info = obs.get(name, self._blank[name]), (infos or {}).get(name)
-            features[name] = values.observations(space, [own], f"observation of {name!r}")
-            mask = info.get(MASK_KEY) if isinstance(info, Mapping) else None
-            legal[name] = self._masks[name].read([mask])
-        if (state := _state_of(env)) is not None:
-            features[WORLD_KEY] = values.global_state(state)[None]
-        in_play = {name: np.array([name in alive]) for name in self.agents}
-        return HostObservation(features, legal, in_play)
+            own = [row.obs.get(name, self._blank[name]) for row in rows]
+            features[name] = values.observations(space, own, f"observation of {name!r}")
+            infos = [row.infos.get(name) for row in rows]
+            masks = [info.get(MASK_KEY) if isinstance(info, Mapping) else None for info in infos]
+            legal[name] = self._masks[name].read(masks)
+            alive[name] = np.array([name in row.alive for row in rows])
+        if rows[0].state is not None:
+            features[WORLD_KEY] = np.array([row.state for row in rows])
+        return HostObservation(features, legal, alive)
 
 
-def _state_of(env: Any) -> Any:
+def _start(env: Any, **seed: int) -> _Seen:
+    obs, infos = env.reset(**seed)
+    return _Seen(obs, infos or {}, set(env.agents), _state_of(env))
+
+
+def _step(env: Any, action: Mapping[str, PyTree]) -> tuple[_Seen, Mapping[str, Any], bool]:
+    """What was seen, the rewards, and whether the episode ended."""
+    obs, rewards, died, stopped, infos = env.step({name: action[name] for name in env.agents})
+    playing = {name for name in env.agents if not (died.get(name) or stopped.get(name))}
+    # When the episode ends, those that the clock stopped bootstrap, and the dead do not.
+    alive = playing or {name for name in stopped if stopped[name] and not died.get(name)}
+    return _Seen(obs, infos, alive, _state_of(env)), rewards, not playing
+
+
+def _state_of(env: Any) -> np.ndarray | None:
     """Some environments have a `self.state` of their own, which hides the method."""
     if not callable(env.unwrapped.state):
         return None
     try:
-        return env.state()
+        state = env.state()
     except NotImplementedError:
         return None
     except AttributeError as error:
@@ -163,6 +179,7 @@ def _state_of(env: Any) -> Any:
         if error.name != "metadata":
             raise
         return None
+    return None if state is None else values.global_state(state)
 
 
 def _means_over_agents(infos: Mapping[str, Any]) -> dict[str, float]:
