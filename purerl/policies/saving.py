@@ -123,11 +123,14 @@ def export_policy(
 
     obs = {agent.name: shapes(agent.fields) for agent in spec.agents} or shapes(spec.fields)
     carry = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((batch, *leaf.shape), leaf.dtype), carry)
-    program = jax.jit(jax.vmap(lambda *inputs: act(*inputs)))
-    arguments: tuple[PyTree, ...] = (carry, obs) if carry else (obs,)
+    arguments = [carry, obs] if carry else [obs]
     if spec.needs_mask:
-        legal = {agent.name: mask(agent.actions) for agent in spec.agents} or mask(spec.actions)
-        program = jax.jit(jax.vmap(lambda *inputs: act(*inputs[:-1], legal=inputs[-1])))
-        arguments = (*arguments, legal)
+        masks = {agent.name: mask(agent.actions) for agent in spec.agents}
+        arguments.append(masks or mask(spec.actions))
+
+    def greedy(*inputs: PyTree) -> PyTree:
+        return act(*inputs[:-1], legal=inputs[-1]) if spec.needs_mask else act(*inputs)
+
+    program = jax.jit(jax.vmap(greedy))
     exported = jax.export.export(program, platforms=("cpu", "cuda", "tpu"))(*arguments)
     files.write_whole({file: bytes(exported.serialize())})
