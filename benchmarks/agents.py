@@ -7,6 +7,7 @@ import numpy as np
 
 import purerl
 from benchmarks import measuring, pages
+from benchmarks.workloads import plain
 from purerl.algorithms import CONFIGS
 
 SAVED = measuring.RESULTS / "agents.json"
@@ -39,8 +40,8 @@ def measure(algorithm: str) -> list[dict]:
     rates, costs = {}, {}
     for agents in (FEW, MANY):
         sizes = {"num_agents": agents, "num_landmarks": agents}
-        config = CONFIGS[algorithm](
-            env="MPE_simple_spread_v3", env_kwargs=sizes, **SETTINGS[algorithm]
+        config = plain(
+            CONFIGS[algorithm], env="MPE_simple_spread_v3", env_kwargs=sizes, **SETTINGS[algorithm]
         )
         train, name = jax.vmap(purerl.make_train(config)), str(agents)
         rates[name], costs[name] = measuring.compiled(train, 1, config.total_timesteps)

@@ -11,6 +11,7 @@ import purerl
 from benchmarks import pages
 from benchmarks.cards import CARDS, chosen, compile_only_device, planned_bytes, work_without_a_card
 from benchmarks.measuring import RESULTS
+from benchmarks.workloads import plain
 
 CARD = CARDS["T4"]
 SAVED = RESULTS / "memory.json"
@@ -18,7 +19,8 @@ PAGE = pages.DOCS / "suites.md"
 
 
 def _playground(name: str) -> purerl.PPOConfig:
-    return purerl.PPOConfig(
+    return plain(
+        purerl.PPOConfig,
         env=f"playground:{name}",
         total_timesteps=60_000_000,
         num_envs=2048,
@@ -31,7 +33,8 @@ def _playground(name: str) -> purerl.PPOConfig:
 RUNS = {
     "CartpoleBalance": _playground("CartpoleBalance"),
     "CheetahRun": _playground("CheetahRun"),
-    "Craftax-Classic": purerl.PPOConfig(
+    "Craftax-Classic": plain(
+        purerl.PPOConfig,
         env="craftax:Craftax-Classic-Symbolic-v1",
         total_timesteps=1_000_000_000,
         num_envs=1024,

@@ -5,6 +5,7 @@ import itertools
 from typing import Any, NamedTuple
 
 import purerl
+from purerl.configs.release_defaults import with_release_defaults
 
 FASTEST, CEILING = "the fastest peer", "the ceiling"
 REJAX, JAXNASIUM, PLAIN, CONVOLUTION = "Rejax", "jaxnasium", "the plain loop", "linen.Conv"
@@ -26,8 +27,14 @@ class Workload(NamedTuple):
     targets: dict[str, tuple[float, ...]]
 
 
+def plain(cls: type[purerl.Config], **values: Any) -> Any:
+    """A config that derives nothing and adds nothing to the paper, so that peers can match it."""
+    return cls(**with_release_defaults(values, cls))
+
+
 _PLAIN = {"normalize_observations": False, "normalize_values": False, "hidden_sizes": (64, 64)}
-_A2C = purerl.A2CConfig(
+_A2C = plain(
+    purerl.A2CConfig,
     env="CartPole-v1",
     total_timesteps=256_000,
     num_envs=16,
@@ -56,10 +63,12 @@ _REPLAY = {
     "layer_norm": False,
     "normalize_observations": False,
 }
-_QUANTILES = purerl.QRDQNConfig(
-    total_timesteps=50_000, hidden_sizes=(128, 128), num_quantiles=20, **_REPLAY
+_QUANTILES = plain(
+    purerl.QRDQNConfig, total_timesteps=50_000, hidden_sizes=(128, 128), num_quantiles=20, **_REPLAY
 )
-_PQN = purerl.PQNConfig(env="CartPole-v1", total_timesteps=256_000, normalize_observations=False)
+_PQN = plain(
+    purerl.PQNConfig, env="CartPole-v1", total_timesteps=256_000, normalize_observations=False
+)
 _PENDULUM = {
     "env": "Pendulum-v1",
     "total_timesteps": 3_200,
@@ -70,7 +79,7 @@ _PENDULUM = {
     "learning_starts": 8,
     "normalize_observations": False,
 }
-_SAC, _TD3 = purerl.SACConfig(**_PENDULUM), purerl.TD3Config(**_PENDULUM)
+_SAC, _TD3 = plain(purerl.SACConfig, **_PENDULUM), plain(purerl.TD3Config, **_PENDULUM)
 _SPREAD = {
     "env": "MPE_simple_spread_v3",
     "total_timesteps": 102_400,
@@ -78,7 +87,8 @@ _SPREAD = {
     "activation": "tanh",
     **_PPO,
 }
-_IQN = purerl.IQNConfig(
+_IQN = plain(
+    purerl.IQNConfig,
     total_timesteps=4_000,
     hidden_sizes=(64, 64, 64),
     num_quantiles=32,
@@ -110,8 +120,13 @@ WORKLOADS = {
     ),
     "ppo": Workload(
         "PPO, CartPole, 16 seeds",
-        purerl.PPOConfig(
-            env="CartPole-v1", total_timesteps=51_200, num_envs=4, activation="tanh", **_PPO
+        plain(
+            purerl.PPOConfig,
+            env="CartPole-v1",
+            total_timesteps=51_200,
+            num_envs=4,
+            activation="tanh",
+            **_PPO,
         ),
         16,
         {REJAX: 25_600, JAXNASIUM: 25_600},
@@ -119,7 +134,7 @@ WORKLOADS = {
     ),
     "dqn": Workload(
         "DQN, CartPole, 4 seeds",
-        purerl.DQNConfig(total_timesteps=40_000, hidden_sizes=(64, 64), **_REPLAY),
+        plain(purerl.DQNConfig, total_timesteps=40_000, hidden_sizes=(64, 64), **_REPLAY),
         4,
         {PLAIN: 40_000, REJAX: 3_000, JAXNASIUM: 10_000},
         {PLAIN: (1.3, 2)},
@@ -154,14 +169,15 @@ WORKLOADS = {
     ),
     "ippo": Workload(
         "IPPO, simple_spread, 4 seeds",
-        purerl.IPPOConfig(**_SPREAD | {"total_timesteps": 61_440}),
+        plain(purerl.IPPOConfig, **_SPREAD | {"total_timesteps": 61_440}),
         4,
         {},
         {CEILING: (0.45, 0.6)},
     ),
     "minatar": Workload(
         "PPO, Breakout-MinAtar, 1 seed",
-        purerl.PPOConfig(
+        plain(
+            purerl.PPOConfig,
             env="Breakout-MinAtar",
             total_timesteps=40_960,
             num_envs=16,
@@ -176,15 +192,20 @@ WORKLOADS = {
     ),
     "ppo_hopper": Workload(
         "PPO, Hopper, 16 environments",
-        purerl.PPOConfig(total_timesteps=8_192, num_envs=16, **_PPO | _HOPPER),
+        plain(purerl.PPOConfig, total_timesteps=8_192, num_envs=16, **_PPO | _HOPPER),
         1,
         {SB3: 4_096, SBX: 4_096},
         {SB3: (2,), SBX: (1.2,)},
     ),
     "sac_hopper": Workload(
         "SAC, Hopper, layers of 256",
-        purerl.SACConfig(
-            total_timesteps=800, num_envs=4, hidden_sizes=(256, 256), learning_starts=8, **_HOPPER
+        plain(
+            purerl.SACConfig,
+            total_timesteps=800,
+            num_envs=4,
+            hidden_sizes=(256, 256),
+            learning_starts=8,
+            **_HOPPER,
         ),
         1,
         {SB3: 400, SBX: 800},
@@ -192,7 +213,8 @@ WORKLOADS = {
     ),
     "ppo_pong": Workload(
         "PPO, Pong, 8 environments",
-        purerl.PPOConfig(
+        plain(
+            purerl.PPOConfig,
             total_timesteps=1_024,
             num_envs=8,
             torso_sizes=(512,),
@@ -204,7 +226,8 @@ WORKLOADS = {
     ),
     "qrdqn_pong": Workload(
         "QR-DQN, Pong, 100,000 rows",
-        purerl.QRDQNConfig(
+        plain(
+            purerl.QRDQNConfig,
             total_timesteps=400,
             num_envs=4,
             hidden_sizes=(512,),
@@ -281,15 +304,15 @@ COUNTED = {
     "ppo": Counted(WORKLOADS["ppo"].config, in_rejax=True),
     "dqn": Counted(WORKLOADS["dqn"].config, in_rejax=True),
     "qrdqn": Counted(WORKLOADS["qrdqn"].config, in_rejax=False),
-    "c51": Counted(purerl.C51Config(**_REPLAY), in_rejax=False),
-    "iqn": Counted(purerl.IQNConfig(**_REPLAY), in_rejax=True),
+    "c51": Counted(plain(purerl.C51Config, **_REPLAY), in_rejax=False),
+    "iqn": Counted(plain(purerl.IQNConfig, **_REPLAY), in_rejax=True),
     "pqn": Counted(_PQN, in_rejax=True),
     "sac": Counted(_SAC, in_rejax=True),
     "td3": Counted(_TD3, in_rejax=False),  # Its loop there makes two iterations a pass.
     "ippo": Counted(WORKLOADS["ippo"].config, in_rejax=False),
-    "mappo": Counted(purerl.MAPPOConfig(**_SPREAD), in_rejax=False),
-    "vdn": Counted(purerl.VDNConfig(env=_SPREAD["env"]), in_rejax=False),
-    "qmix": Counted(purerl.QMIXConfig(env=_SPREAD["env"]), in_rejax=False),
+    "mappo": Counted(plain(purerl.MAPPOConfig, **_SPREAD), in_rejax=False),
+    "vdn": Counted(plain(purerl.VDNConfig, env=_SPREAD["env"]), in_rejax=False),
+    "qmix": Counted(plain(purerl.QMIXConfig, env=_SPREAD["env"]), in_rejax=False),
 }
 
 

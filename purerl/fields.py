@@ -10,12 +10,43 @@ import reprlib
 import types
 from collections.abc import Iterable, Mapping
 from decimal import Decimal, InvalidOperation
-from typing import Any, Literal, TypeAlias, Union, get_args, get_origin, get_type_hints
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Literal,
+    Never,
+    TypeAlias,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 import jax
 import numpy as np
 
 TypeHint: TypeAlias = Any  # A class, or a form such as `tuple[int, ...]`.
+
+
+class _Auto(str):
+    """The word, which as a plain string would make "autoauto" of `2 * config.num_envs`."""
+
+    def __mul__(self, other: object) -> Never:
+        raise ValueError(
+            'a config field is still "auto"; take its value from config.resolved(setup), '
+            "parts.config, algorithm.config or run.config"
+        )
+
+    __rmul__ = __sub__ = __rsub__ = __truediv__ = __rtruediv__ = __mul__
+    __floordiv__ = __rfloordiv__ = __mul__
+
+
+AUTO = _Auto("auto")
+# In a field's type, it admits "auto". A config that an algorithm is given holds none.
+if TYPE_CHECKING:
+    Auto: TypeAlias = Never
+else:
+    Auto = Literal["auto"]
 
 # "500.000" is five hundred in some countries, and half a million in others.
 POINT_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000")
@@ -113,6 +144,10 @@ def is_traced(value: object) -> bool:
     return isinstance(value, jax.core.Tracer)
 
 
+def is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == AUTO
+
+
 def field_types(cls: type) -> dict[str, tuple[TypeHint, bool]]:
     """For each field of a dataclass, its type and whether it may be None."""
     every = {declared.name: options(cls, declared.name) for declared in dataclasses.fields(cls)}
@@ -140,17 +175,17 @@ def checked(cls: type, name: str, value: object) -> Any:
         return None
     words = [word for other in others if get_origin(other) is Literal for word in get_args(other)]
     if _word(value) in words:
-        return _word(value)
+        return AUTO if _word(value) == AUTO else _word(value)
     for other in others:
         if hasattr(other, "_read") and (own := other._read(name, value, **limits)) is not None:
             return own
     try:
         return _converted(kind, name, value, limits)
     except ValueError as error:
-        if words:
-            raise ValueError(f"{error}; it may also be {' or '.join(map(repr, words))}") from None
         if optional and kind is not bool and _means_off(value):
             raise ValueError(f"{error}; to turn it off, write None") from None
+        if words:
+            raise ValueError(f"{error}; it may also be {' or '.join(map(repr, words))}") from None
         raise
 
 

@@ -26,7 +26,7 @@ class TrainResult(NamedTuple):
     """The last `AlgorithmState`, its policy, and metrics that are each `[num_logs]`.
 
     `state` carries on under `make_algorithm(config).step`. The learning rate falls over the budget,
-    so give that config a larger `total_timesteps`.
+    so take the resolved `algorithm.config`, and give it a larger `total_timesteps`.
     """
 
     state: PyTree
@@ -76,6 +76,7 @@ def make_algorithm(
 
 def build(config: Config, setup: Setup) -> Algorithm:
     """The config's algorithm, unless that is a user's own which would ignore an option."""
+    config = config.resolved(setup)
     algorithm = config.build(setup)
     options = {"frozen": setup.frozen, "init": setup.init, "shaping": _is_shaped(config)}
     if (asked := [name for name, value in options.items() if value]) and not config._is_built_in():

@@ -188,7 +188,7 @@ def test_any_field_is_swept(planned, tmp_path):
     assert planned("ppo --sweep env=Pong-misc,gymnasium:Hopper-v5").shape == (2, 1)
     (tmp_path / "a.yaml").write_text("points:\n- {gamma: 5e-1}\n- {layer_norm: yes}")
     assert planned("a2c --env Pong-misc --points a.yaml").sweep == (
-        {"gamma": 0.5, "layer_norm": False},
+        {"gamma": 0.5, "layer_norm": "auto"},
         {"gamma": 0.99, "layer_norm": True},
     )
 

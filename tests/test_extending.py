@@ -200,7 +200,7 @@ def test_a_buffer_of_ones_own_weights_the_loss_and_gets_the_errors():
             self, setup, update, buffer=Leaning(extend.UniformBuffer(64, 4))
         )
 
-    result = train(with_build(small("dqn", n_step=1, batch_size=2), build))
+    result = train(with_build(small("dqn", n_step=1, batch_size=2, normalize_values=False), build))
     weights = sum(leaf.size for leaf in jax.tree.leaves(result.policy.params))
     # Each weight's gradient is twice the weighted loss, (1 * 4 + 0.5 * 16) / 2.
     assert_allclose(result.metrics["grad_norm"], 2 * 6 * np.sqrt(weights), 1e-4)
@@ -265,7 +265,7 @@ def test_an_nnx_network_learns_from_each_seeds_own_weights_and_loads(tmp_path):
 
 def test_an_nnx_instance_starts_from_its_weights():
     net = Net(rngs=nnx.Rngs(3))
-    config = purerl.DQNConfig(normalize_observations=False)
+    config = purerl.DQNConfig(normalize_observations=False, normalize_values=False)
     with pytest.warns(UserWarning, match="every seed starts from its weights"):
         algorithm = purerl.make_algorithm(config, env=Counter(), network=net)
     policy = quickly(lambda: algorithm.policy(algorithm.init(KEY)))()

@@ -109,12 +109,14 @@ def small(algorithm, **changes):
             "learning_starts": 16,
             "total_timesteps": 176,
         }
-        values["n_step"] = 2
+        values |= {"n_step": 2, "updates_per_iteration": 1}
         if algorithm in CONTINUOUS:
             values["env"] = "Pendulum-v1"
         else:
             values |= {"target_period_updates": 3, "epsilon_decay_timesteps": 100}
-    elif algorithm != "a2c":
+    elif algorithm == "a2c":
+        values |= {"num_epochs": 1, "num_minibatches": 1}
+    else:
         values |= {"num_epochs": 2, "num_minibatches": 2}
     if algorithm in SEVERAL_AGENTS:
         values["env"] = None

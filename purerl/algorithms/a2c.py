@@ -2,33 +2,24 @@
 
 import dataclasses
 from functools import partial
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import chex
 from jax import Array
 
 from purerl import extend
-from purerl.extend import Metrics, Params, Parts, TrainState, on_policy, override
+from purerl.extend import Metrics, Params, Parts, TrainState, on_policy
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class A2CConfig(extend.ActorCriticConfig):
-    """Advantage actor-critic: one gradient step on each short rollout."""
+    """Advantage actor-critic: one pass over each short rollout."""
 
     algorithm: ClassVar[str] = "a2c"
 
-    num_steps: int = override(extend.ActorCriticConfig, "num_steps", 8)
-    # The paper's optimiser. With Adam, some seeds forget a task that they had solved.
-    optimizer: Literal["adam", "rmsprop"] = override(
-        extend.ActorCriticConfig, "optimizer", "rmsprop"
-    )
-    optimizer_eps: float = override(extend.ActorCriticConfig, "optimizer_eps", 1e-7)
-    learning_rate: extend.Scheduled = override(extend.ActorCriticConfig, "learning_rate", 3e-3)
-    gae_lambda: float = override(extend.ActorCriticConfig, "gae_lambda", 1.0)
-    rescale_critic: bool = override(extend.ActorCriticConfig, "rescale_critic", True)
-    mean_activation: Literal["tanh", "sigmoid"] | None = override(
-        extend.ActorCriticConfig, "mean_activation", "tanh"
-    )
+    gamma: float = extend.override(extend.Config, "gamma", 0.995)
+    # With a smaller one, Adam magnifies the noise that is left once a task is solved.
+    optimizer_eps: float = extend.override(extend.Config, "optimizer_eps", 1e-3)
 
     def build(self, setup: extend.Setup) -> extend.Algorithm:
         return on_policy.build(self, setup, update, target=target)
@@ -72,7 +63,7 @@ def loss(
     chex.assert_equal_shape([log_prob, batch.advantage])
     policy_loss = -batch.advantage * log_prob
     value_loss = extend.regression(value, batch.target, config.huber_delta)
-    total = policy_loss + config.vf_coef * value_loss - config.ent_coef * entropy
+    total = policy_loss + config.vf_coef * value_loss - config.entropy_weight * entropy
     return extend.masked_mean(total, batch.obs.alive), {
         "loss": total,
         "policy_loss": policy_loss,

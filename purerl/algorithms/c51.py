@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,10 @@ import optax
 from jax import Array
 
 from purerl import extend
-from purerl.extend import Metrics, Params, Parts, TrainState, field, off_policy, override
+from purerl.extend import Metrics, Params, Parts, TrainState, field, off_policy
 
 _TOLERABLY_CLIPPED = 0.05
+_REACH = 10  # Of the default atoms on each side of the mean value, in the values' scale.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -22,25 +23,52 @@ class C51Config(extend.QConfig):
 
     algorithm: ClassVar[str] = "c51"
 
-    layer_norm: bool = override(extend.QConfig, "layer_norm", True)
     num_atoms: int = field(51, "Atoms in the support of the return's distribution.", at_least=2)
-    v_min: float = field(-100.0, "The lowest atom: the least discounted return to expect.")
-    v_max: float = field(100.0, "The highest atom: the greatest discounted return to expect.")
+    v_min: float | None = field(
+        None, "The lowest atom: the least discounted return to expect. None follows the rewards."
+    )
+    v_max: float | None = field(
+        None, "The highest atom: the greatest such return. None follows the rewards."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (
-            not (extend.is_traced(self.v_min) or extend.is_traced(self.v_max))
-            and self.v_min >= self.v_max
-        ):
+        low, high = self.v_min, self.v_max
+        if isinstance(low, float) and isinstance(high, float) and low >= high:
             raise ValueError(
-                f"v_min is {self.v_min}, not below v_max = {self.v_max}; set them to the least and "
-                "the greatest discounted return"
+                f"v_min is {low}, not below v_max = {high}; set them to the least and the greatest "
+                "discounted return"
+            )
+        if (low is None or high is None) and not self.normalize_values:
+            raise ValueError(
+                "normalize_values is False, so the atoms cannot follow the rewards; set v_min and "
+                "v_max to the least and the greatest discounted return"
             )
 
     def build(self, setup: extend.Setup) -> extend.Algorithm:
-        _check_atoms(getattr(setup.init, "head", None), self.v_min, self.v_max)
-        return off_policy.build(self, setup, update, head=_head(self))
+        if self.v_min is not None and self.v_max is not None and self.normalize_values:
+            extend.warn_unused(self, ("optimism",), "with both v_min and v_max")
+        _check_atoms(getattr(setup.init, "head", None), self)
+        method = off_policy.method(
+            self, setup, update, head=_head(self, extend.RewardMoments.empty().units())
+        )
+        if not self.normalize_values:
+            return extend.in_environment(method, self, setup)
+
+        def policy(agent: off_policy.ReplayState) -> extend.Policy:
+            assert agent.rewards is not None
+            return method.policy(agent).replace(
+                head=_head(self, agent.rewards.units(self.optimism))
+            )
+
+        def warm_start(agent: off_policy.ReplayState, earlier: Any) -> off_policy.ReplayState:
+            assert method.warm_start is not None
+            low, high = earlier.head.low, earlier.head.high
+            units = extend.Units((low + high) / 2, (high - low) / (2 * _REACH))
+            return method.warm_start(agent, earlier.replace(units=units))
+
+        following = method._replace(policy=policy, warm_start=warm_start)
+        return extend.in_environment(following, self, setup)
 
     def _warnings(self, last_log: Mapping[str, np.ndarray]) -> list[str]:
         clipped = np.max(np.nan_to_num(last_log.get("clipped_mass", 0)))
@@ -48,7 +76,7 @@ class C51Config(extend.QConfig):
             return []
         return [
             f"the atoms between v_min and v_max cannot hold the returns: up to {clipped:.0%} of "
-            "the targets' probability fell outside them; widen them, or scale the rewards"
+            "the targets' probability fell outside them; set them wider"
         ]
 
 
@@ -85,15 +113,15 @@ def target(
     Returns:
         That, and for each row `a'` and the probability that fell outside the atoms.
     """
-    head = _head(config)
+    head = _head(config, network.units)
     next_logits = network.predict(learner.target_params, batch.next_obs)
     selector_q = network.predict(learner.params, batch.next_obs) if config.double_q else next_logits
     next_action = extend.best(head.values(selector_q), batch.next_obs.legal)
     ended = batch.discount[:, None] == 0
     probabilities = jax.nn.softmax(jnp.where(ended, 0, extend.chosen(next_logits, next_action)))
     returns = batch.reward[:, None] + batch.discount[:, None] * head.atoms[None]
-    rounding = 1e-4 * (config.v_max - config.v_min)
-    outside = (returns < config.v_min - rounding) | (returns > config.v_max + rounding)
+    rounding = 1e-4 * (head.atoms[-1] - head.atoms[0])
+    outside = (returns < head.low - rounding) | (returns > head.high + rounding)
     about = {"next_action": next_action, "clipped_mass": (probabilities * outside).sum(-1)}
     return project(returns, probabilities, head.atoms), about
 
@@ -119,7 +147,7 @@ def loss(
     each = jnp.asarray(optax.softmax_cross_entropy(logits, targets))
     return each.mean(), {
         "loss": each,
-        "value": _head(config).values(logits),
+        "value": _head(config, network.units).values(logits),
         "priority": each - jax.scipy.special.entr(targets).sum(-1),
         "probabilities": jax.nn.softmax(logits),
         "target_probabilities": targets,
@@ -140,19 +168,27 @@ def update(
     return extend.descend(objective, learner, batch, parts, unlogged=for_hooks)
 
 
-def _head(config: C51Config) -> extend.CategoricalHead:
-    return extend.CategoricalHead(
-        config.num_atoms, jnp.float32(config.v_min), jnp.float32(config.v_max)
-    )
+def _head(config: C51Config, units: extend.Units) -> extend.CategoricalHead:
+    """An end that the config leaves open follows the rewards, and keeps clear of the other."""
+    low: Any = config.v_min
+    high: Any = config.v_max
+    lowest, highest = units.value(-_REACH), units.value(_REACH)
+    if low is None:
+        low = lowest if high is None else jnp.minimum(lowest, high - units.scale)
+    if high is None:
+        high = jnp.maximum(highest, low + units.scale)
+    return extend.CategoricalHead(config.num_atoms, jnp.float32(low), jnp.float32(high))
 
 
-def _check_atoms(earlier: object, low: float, high: float) -> None:
+def _check_atoms(earlier: object, config: C51Config) -> None:
     """An earlier policy's logits would mean other returns on other atoms."""
-    if not isinstance(earlier, extend.CategoricalHead) or any(
-        map(extend.is_traced, (earlier.low, low, high))
-    ):
+    if not isinstance(earlier, extend.CategoricalHead) or config.v_min is config.v_max is None:
         return
-    if not np.allclose(np.array([earlier.low, earlier.high]), [low, high]):
+    ends = (earlier.low, earlier.high, config.v_min, config.v_max)
+    if any(map(extend.is_traced, ends)):
+        return
+    if not np.allclose(*np.array(ends, float).reshape(2, 2)):
         raise ValueError(
-            f"init has v_min={earlier.low:g} and v_max={earlier.high:g}; set them to those"
+            f"init has v_min={earlier.low:g} and v_max={earlier.high:g}; set them to those, or "
+            "both to None"
         )

@@ -19,12 +19,12 @@ class IPPOConfig(PPOConfig):
     """Independent PPO: every agent learns from its own observations and rewards."""
 
     algorithm: ClassVar[str] = "ippo"
+    rules: ClassVar = extend.defaults.IPPO
     global_critic: ClassVar[bool] = False
 
     total_timesteps: int = override(PPOConfig, "total_timesteps", 2_000_000)
-    gamma: float = override(PPOConfig, "gamma", 0.95)
-    gae_lambda: float = override(PPOConfig, "gae_lambda", 0.8)
-    activation: extend.Activation = override(PPOConfig, "activation", "relu")
+    gamma: float | extend.Auto = override(PPOConfig, "gamma", "auto")
+    gae_lambda: float | extend.Auto = override(PPOConfig, "gae_lambda", "auto")
     share_parameters: bool | Literal["team"] = field(
         True, "One network for all agents; with 'team', one per team; if false, one each."
     )

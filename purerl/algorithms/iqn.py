@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from purerl import extend
-from purerl.algorithms.qrdqn import QRDQNConfig
+from purerl.algorithms.qrdqn import QRDQNConfig, kappa
 from purerl.extend import Metrics, Params, Parts, TrainState, field, off_policy, override
 
 
@@ -18,9 +18,8 @@ class IQNConfig(extend.QConfig):
 
     algorithm: ClassVar[str] = "iqn"
 
-    layer_norm: bool = override(extend.QConfig, "layer_norm", True)
     num_quantiles: int = override(QRDQNConfig, "num_quantiles", 32)
-    kappa: float = override(QRDQNConfig, "kappa", 1.0)
+    kappa: float | None = override(QRDQNConfig, "kappa", None)
     num_levels: int = field(
         8, "Quantile levels sampled for each prediction: the paper's N.", at_least=1
     )
@@ -91,7 +90,7 @@ def loss(
         The mean, and the terms per sample.
     """
     quantiles = extend.chosen(network.predict(params, batch.obs, levels), batch.action)
-    each = extend.quantile_huber(quantiles, targets, config.kappa, levels)
+    each = extend.quantile_huber(quantiles, targets, kappa(config, network), levels)
     return each.mean(), {
         "loss": each,
         "value": quantiles.mean(-1),

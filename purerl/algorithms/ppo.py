@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from purerl import extend
-from purerl.extend import Metrics, Params, Parts, TrainState, field, on_policy, override
+from purerl.extend import Metrics, Params, Parts, TrainState, field, on_policy
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -17,11 +17,8 @@ class PPOConfig(extend.ActorCriticConfig):
     """Proximal policy optimisation: several clipped passes over each rollout."""
 
     algorithm: ClassVar[str] = "ppo"
+    rules: ClassVar = extend.defaults.PPO
 
-    num_steps: int = override(extend.ActorCriticConfig, "num_steps", 64)
-    num_epochs: int = override(extend.ActorCriticConfig, "num_epochs", 4)
-    num_minibatches: int = override(extend.ActorCriticConfig, "num_minibatches", 4)
-    normalize_advantages: bool = override(extend.ActorCriticConfig, "normalize_advantages", True)
     clip_range: extend.Scheduled | None = field(
         0.2, "PPO's epsilon, which clips the probability ratio; None gives A2C's term.", above=0
     )
@@ -81,7 +78,7 @@ def loss(
         value_loss = jnp.maximum(
             value_loss, extend.regression(clipped, batch.target, config.huber_delta)
         )
-    total = policy_loss + config.vf_coef * value_loss - config.ent_coef * entropy
+    total = policy_loss + config.vf_coef * value_loss - config.entropy_weight * entropy
     return extend.masked_mean(total, batch.obs.alive), {
         "loss": total,
         "policy_loss": policy_loss,

@@ -31,13 +31,12 @@ class PQNConfig(extend.OnPolicyConfig):
     algorithm: ClassVar[str] = "pqn"
 
     max_grad_norm: float | None = override(Config, "max_grad_norm", 10.0)
-    activation: extend.Activation = override(Config, "activation", "relu")
-    layer_norm: bool = override(Config, "layer_norm", True)
-    num_epochs: int = override(extend.OnPolicyConfig, "num_epochs", 2)
-    num_minibatches: int = override(extend.OnPolicyConfig, "num_minibatches", 4)
     epsilon_start: float = override(extend.QConfig, "epsilon_start", 1.0)
-    epsilon_end: float = override(extend.QConfig, "epsilon_end", 0.05)
-    epsilon_decay_timesteps: int = override(extend.QConfig, "epsilon_decay_timesteps", 50_000)
+    epsilon_end: float = override(extend.QConfig, "epsilon_end", 0.02)
+    max_noise_repeat: int = override(Config, "max_noise_repeat", 64)
+    epsilon_decay_timesteps: int | extend.Auto = override(
+        extend.QConfig, "epsilon_decay_timesteps", "auto"
+    )
     dueling: bool = override(extend.QConfig, "dueling", False)
     q_lambda: float = field(
         0.65, "Lambda of the returns; 0 gives one-step targets.", at_least=0, at_most=1
@@ -47,19 +46,26 @@ class PQNConfig(extend.OnPolicyConfig):
         parts = off_policy.make_parts(self, setup, conv_layer_norm=self.layer_norm)
 
         def init(key: extend.Key, blank: extend.Rollout) -> PQNState:
-            normalizer = extend.Normalizer.empty(setup.env.spec, clip=self.observation_clip)
-            learner = parts.init(key)._replace(target_params=None)
-            return PQNState(learner, normalizer if self.normalize_observations else None)
+            return PQNState(
+                parts.init(key)._replace(target_params=None),
+                extend.Normalizer.of_config(self, setup.env.spec),
+                extend.RewardMoments.empty() if self.normalize_values else None,
+            )
+
+        def policy(agent: PQNState) -> extend.Policy:
+            units = agent.rewards and agent.rewards.units(self.optimism)
+            return parts.policy(agent.learner, agent.normalizer, units)
 
         def warm_start(agent: PQNState, earlier: extend.Policy) -> PQNState:
-            normalizer = agent.normalizer and agent.normalizer.with_moments_of(earlier.normalizer)
             return PQNState(
-                parts.train_state(earlier.params)._replace(target_params=None), normalizer
+                parts.train_state(earlier.params)._replace(target_params=None),
+                agent.normalizer and agent.normalizer.with_moments_of(earlier.normalizer),
+                agent.rewards and off_policy.earlier_rewards(earlier, self),
             )
 
         method = extend.Method(
             init=init,
-            policy=lambda agent: parts.policy(agent.learner, agent.normalizer),
+            policy=policy,
             absorb=lambda agent, steps: agent,
             learn=partial(learn, parts=parts),
             warm_start=warm_start,
@@ -70,6 +76,7 @@ class PQNConfig(extend.OnPolicyConfig):
 class PQNState(NamedTuple):
     learner: TrainState
     normalizer: extend.Normalizer | None
+    rewards: extend.RewardMoments | None = None
 
 
 def target(steps: extend.ValuedRollout, config: PQNConfig) -> Array:
@@ -110,8 +117,19 @@ def learn(
     agent: PQNState, steps: extend.Rollout, key: extend.Key, parts: Parts
 ) -> tuple[PQNState, Metrics]:
     """Form a rollout's targets once, and fit them for some epochs."""
-    (learner, normalizer), spec = agent, parts.network.spec
-    targets = target(_valued(agent, steps, parts.network), parts.config)
+    (learner, normalizer, rewards), config = agent, parts.config
+    spec, replicas, network = parts.network.spec, parts.setup.replicas, parts.network
+    units = network.units
+    if rewards is not None and steps.value is not None:
+        # The rollout was valued in the units from before its own rewards.
+        outputs = rewards.units(config.optimism).output(steps.value)
+        progress = learner.updates / config.num_updates
+        rewards = rewards.update(
+            steps.reward, steps.terminated, None, config.gamma, replicas, progress
+        )
+        units = rewards.units(config.optimism)
+        steps, parts = steps._replace(value=units.value(outputs)), parts.in_units(units)
+    targets = target(_valued(agent, steps, network, units), config)
 
     # Observations are encoded a minibatch at a time, so that images stay bytes until then.
     def on_raw(
@@ -123,25 +141,25 @@ def learn(
     batch = on_policy.Batch(steps.obs, steps.action, None, None, None, targets)
     after, metrics = on_policy.epochs(on_raw, learner, batch, steps, key, parts)
     # Only now, so that the updates saw the very inputs that the policy acted on.
-    normalizer = normalizer and normalizer.update(spec, steps.obs, parts.setup.replicas)
-    return PQNState(after, normalizer), metrics
+    normalizer = normalizer and normalizer.update(spec, steps.obs, replicas)
+    return PQNState(after, normalizer, rewards), metrics
 
 
 def _valued(
-    agent: PQNState, steps: extend.Rollout, network: extend.QNetwork
+    agent: PQNState, steps: extend.Rollout, network: extend.QNetwork, units: extend.Units
 ) -> extend.ValuedRollout:
     """Acting found each step's best value, which leaves only final observations to be valued."""
 
     def best_next_value(weights: Any, inputs: Any) -> Array:
-        (params, normalizer), (carry, obs, next_obs) = weights, inputs
+        (params, normalizer, units), (carry, obs, next_obs) = weights, inputs
         as_input = partial(extend.network_input, network.spec, normalizer)
         carry, _ = network.step(params, carry, as_input(obs))
         _, values = network.step(params, carry, as_input(next_obs))
-        return extend.chosen(values, extend.best(values, next_obs.legal))
+        return units.value(extend.chosen(values, extend.best(values, next_obs.legal)))
 
     assert steps.value is not None
     weights, inputs = (
-        (agent.learner.params, agent.normalizer),
+        (agent.learner.params, agent.normalizer, units),
         (steps.carry, steps.obs, steps.next_obs),
     )
     at_limit = steps.truncated & ~steps.terminated

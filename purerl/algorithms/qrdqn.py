@@ -1,12 +1,13 @@
 """Distributional Q-learning by quantile regression (Dabney et al. 2018, arXiv 1710.10044)."""
 
 import dataclasses
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from jax import Array
+from jax.typing import ArrayLike
 
 from purerl import extend
-from purerl.extend import Metrics, Params, Parts, TrainState, field, off_policy, override
+from purerl.extend import Metrics, Params, Parts, TrainState, field, off_policy
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -15,10 +16,12 @@ class QRDQNConfig(extend.QConfig):
 
     algorithm: ClassVar[str] = "qrdqn"
 
-    # Without it, many seeds fail on Acrobot and some forget CartPole.
-    layer_norm: bool = override(extend.QConfig, "layer_norm", True)
     num_quantiles: int = field(20, "Evenly spaced quantiles of each action's return.", at_least=1)
-    kappa: float = field(1.0, "Threshold of the quantile Huber loss.", above=0)
+    kappa: float | None = field(
+        None,
+        "Threshold of the quantile Huber loss. None is a twentieth of the values' scale.",
+        above=0,
+    )
     loss: Literal["quantile", "mse"] = field(
         "quantile", "The paper's loss, or XuanCe's squared error, which learns only the mean."
     )
@@ -49,6 +52,11 @@ def target(
     return extend.bootstrapped(batch.reward, batch.discount, next_returns), next_action
 
 
+def kappa(config: Any, network: extend.QNetwork) -> ArrayLike:
+    """The config's. The default is small, as errors under it are fitted by expectiles instead."""
+    return 0.05 * network.units.scale if config.kappa is None else config.kappa
+
+
 def loss(
     params: Params,
     batch: off_policy.Batch,
@@ -69,7 +77,7 @@ def loss(
     """
     quantiles = extend.chosen(network.predict(params, batch.obs), batch.action)
     if config.loss == "quantile":
-        each = extend.quantile_huber(quantiles, targets, config.kappa)
+        each = extend.quantile_huber(quantiles, targets, kappa(config, network))
     else:
         each = extend.regression(quantiles, targets).mean(-1)
     return each.mean(), {

@@ -19,15 +19,17 @@ class SACConfig(extend.ContinuousConfig):
 
     algorithm: ClassVar[str] = "sac"
 
-    ent_coef: extend.Scheduled = field(
-        1.0, "Entropy temperature alpha; its initial value, if it is learned.", at_least=0
+    ent_coef: extend.Scheduled | None = field(
+        None,
+        "Entropy temperature alpha, or its first value. None is a hundredth of the values' scale.",
+        at_least=0,
     )
     learn_ent_coef: bool = field(True, "Adjust the temperature to reach target_entropy.")
     ent_coef_learning_rate: float = field(
         1e-3, "Constant learning rate of the temperature's logarithm.", at_least=0
     )
-    target_entropy: float | None = field(
-        None, "Entropy target, for actions in [-1, 1]. None is minus their dimension."
+    target_entropy: float | extend.Auto | None = field(
+        "auto", "Entropy target, for actions in [-1, 1]. None is minus their dimension."
     )
 
     def __post_init__(self) -> None:
@@ -134,7 +136,8 @@ def update(
 ) -> tuple[TrainState, Metrics]:
     """Step the critics, the actor and the temperature, and move the targets (algorithm 1)."""
     config, network = parts.config, parts.network
-    alpha = config.ent_coef * jnp.exp(learner.params["temperature"])
+    first = 0.01 * network.units.scale if config.ent_coef is None else config.ent_coef
+    alpha = first * jnp.exp(learner.params["temperature"])
     noise, next_noise = extend.fast_random(jax.random.normal)(
         parts.key, (2, *batch.action.shape), jnp.float32
     )
@@ -146,7 +149,8 @@ def update(
     )
 
     def actor_objective(params: Params) -> tuple[Array, Metrics]:
-        return actor_loss(params, learner.params["critics"], batch, noise, alpha, network)
+        mean, details = actor_loss(params, learner.params["critics"], batch, noise, alpha, network)
+        return mean / network.units.scale, details
 
     learner, of_actor = continuous.step_part(
         "actor", actor_objective, learner, parts.actor_optimizer, parts

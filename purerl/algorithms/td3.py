@@ -32,8 +32,8 @@ class TD3Config(extend.ContinuousConfig):
         at_least=1,
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def _check_sizes(self) -> None:
+        super()._check_sizes()
         if self.policy_delay > self.num_updates:
             raise ValueError(
                 f"policy_delay is {self.policy_delay}, more than the run's {self.num_updates} "
@@ -107,11 +107,13 @@ def update(
     )
 
     def delayed(now: TrainState) -> TrainState:
-        climb = partial(
-            actor_loss, critic_params=now.params["critics"], batch=batch, network=network
-        )
-        now, of_actor = continuous.step_part("actor", climb, now, parts.actor_optimizer, parts)
-        return extend.polyak_update(now._replace(opt_state=now.opt_state | of_actor), config.tau)
+        def climb(params: Params) -> tuple[Array, Metrics]:
+            mean, details = actor_loss(params, now.params["critics"], batch, network)
+            return mean / network.units.scale, details
+
+        after, of_actor = continuous.step_part("actor", climb, now, parts.actor_optimizer, parts)
+        after = after._replace(opt_state=after.opt_state | of_actor)
+        return extend.polyak_update(after, config.tau)
 
     updates = learner.updates + 1
     learner = extend.only_if(updates % config.policy_delay == 0, delayed, learner)

@@ -23,15 +23,12 @@ class VDNConfig(extend.QConfig):
     """Value decomposition: agents' action values are summed, and learn their mean reward."""
 
     algorithm: ClassVar[str] = "vdn"
+    rules: ClassVar = extend.defaults.TeamReplay
 
     total_timesteps: int = override(Config, "total_timesteps", 2_000_000)
-    num_envs: int = override(Config, "num_envs", 32)
-    gamma: float = override(Config, "gamma", 0.95)
-    batch_size: int = override(extend.QConfig, "batch_size", 128)
-    n_step: int = override(extend.QConfig, "n_step", 3)
-    epsilon_decay_timesteps: int = override(extend.QConfig, "epsilon_decay_timesteps", 200_000)
+    gamma: float | extend.Auto = override(Config, "gamma", "auto")
+    n_step: int | extend.Auto = override(extend.QConfig, "n_step", "auto")
     target_period_updates: int = override(extend.QConfig, "target_period_updates", 200)
-    double_q: bool = override(extend.QConfig, "double_q", True)
     huber_delta: float | None = override(DQNConfig, "huber_delta", None)
     share_parameters: bool | Literal["team"] = field(
         True, "Train all agents as one team, or with 'team', each team by itself."

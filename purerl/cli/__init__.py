@@ -15,6 +15,7 @@ from purerl.version import __version__
 _COMMANDS: dict[str, Callable[[list[str]], None]] = {
     "train": training.train,
     "resume": training.resume,
+    "config": training.show_config,
     "eval": inspecting.evaluate,
     "summary": reporting.summary,
     "plot": reporting.plot,

@@ -52,6 +52,6 @@ def _value(kind: TypeHint, name: str, words: Any) -> Any:
     text = " ".join(words).strip()
     if kind is bool and not words:
         return True
-    if get_origin(kind) is tuple and text.lower() not in ("none", "null"):
+    if get_origin(kind) is tuple and text.lower() not in ("none", "null", fields.AUTO):
         return lists.items(flag(name), words)
     return text

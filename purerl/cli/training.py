@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from purerl.algorithms import CONFIGS
+from purerl.arguments import make_setup
 from purerl.cli import lists
 from purerl.cli.config_flags import read_with_config_flags
 from purerl.cli.parsing import Folder, Pairs, Parser, flag, parse
 from purerl.configs import presets
-from purerl.configs.files import load_config
+from purerl.configs.files import load_config, to_yaml
 from purerl.configs.names import config_class
 from purerl.configs.purejaxrl import from_purejaxrl
 from purerl.configs.purejaxrl_scripts import SCRIPTS, script_name
@@ -54,7 +55,9 @@ class Machine:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Experiment(Machine):
+class Start:
+    """Where a config comes from, before the flags change it."""
+
     config: Path | None = field(None, "Start from this YAML or JSON file.")
     xuance: Path | None = field(None, "Start from this XuanCe file.")
     purejaxrl: Path | None = field(
@@ -68,6 +71,10 @@ class Experiment(Machine):
         True, "Start from the preset for the algorithm and --env, if there is one."
     )
     variant: str | None = field(None, "Which variant of that preset, such as continuous.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Experiment(Start, Machine):
     seeds: tuple[str, ...] | None = field(
         None, "How many seeds, by default one; or a list of them, such as 3 4 5."
     )
@@ -92,12 +99,7 @@ class Experiment(Machine):
 
 def train(arguments: list[str]) -> None:
     """Train an algorithm: train ALGORITHM --env NAME, or train --config FILE."""
-    chosen = None
-    if arguments and not arguments[0].startswith("-"):
-        if arguments[0].lower().endswith((".yaml", ".yml", ".json")):
-            raise ValueError(f"a file goes after a flag; pass --config {shlex.quote(arguments[0])}")
-        chosen, arguments = config_class(arguments[0]), arguments[1:]
-    options, overrides = _parse_training(chosen, arguments)
+    chosen, options, overrides = _parse_training("train", Experiment, arguments)
     seeds, sweep = _seeds(options), _sweep(options)
     _refuse_overridden_flags(sweep, overrides)
     if options.out is None and options.checkpoint_seconds != Machine.checkpoint_seconds:
@@ -107,6 +109,12 @@ def train(arguments: list[str]) -> None:
     saved = functools.partial(_saved, options.init, lists.policies(options.frozen))
     layout = {"data_parallel": options.data_parallel, "keep_best": options.keep_best}
     _fit(options, config, options.out, saved, options.extend, seeds=seeds, sweep=sweep, **layout)
+
+
+def show_config(arguments: list[str]) -> None:
+    """Print the config that train would use, with a value for each "auto"."""
+    config = _config(*_parse_training("config", Start, arguments), sweeps_env=False)
+    print(to_yaml(config.resolved(make_setup(config))).decode(), end="")
 
 
 def resume(arguments: list[str]) -> None:
@@ -122,7 +130,7 @@ def resume(arguments: list[str]) -> None:
     budget = {name: value for name, value in budget.items() if value is not None}
     _fit(
         options,
-        dataclasses.replace(plan.config, **budget),
+        plan.config._filled(budget, chosen=budget),
         options.folder,
         functools.partial(given.read_copies, files.as_path(options.folder), manifest["given"]),
         bool(budget) or options.seeds is not None,
@@ -146,15 +154,22 @@ class Resume(Machine):
 
 
 def _parse_training(
-    chosen: type[Config] | None, arguments: list[str]
-) -> tuple[Experiment, dict[str, Any]]:
+    command: str, schema: type[Start], arguments: list[str]
+) -> tuple[type[Config] | None, Any, dict[str, Any]]:
+    """Any algorithm that is named, the command's own options, and the config's fields."""
+    chosen = None
+    if arguments and not arguments[0].startswith("-"):
+        if arguments[0].lower().endswith((".yaml", ".yml", ".json")):
+            raise ValueError(f"a file goes after a flag; pass --config {shlex.quote(arguments[0])}")
+        chosen, arguments = config_class(arguments[0]), arguments[1:]
     about = chosen.__doc__ if chosen else f"ALGORITHM comes first: one of {', '.join(CONFIGS)}."
     parser = Parser(
-        f"train {chosen.algorithm if chosen else 'ALGORITHM'}",
-        Experiment,
+        f"{command} {chosen.algorithm if chosen else 'ALGORITHM'}",
+        schema,
         f"{about} Flags override the preset or file, which overrides the defaults shown.",
     )
-    return read_with_config_flags(parser, [chosen] if chosen else CONFIGS.values(), arguments)
+    configs = [chosen] if chosen else CONFIGS.values()
+    return chosen, *read_with_config_flags(parser, configs, arguments)
 
 
 def _seeds(options: Experiment) -> int | str | list[str] | list[int]:
@@ -185,7 +200,7 @@ def _saved(init: Path | None, frozen: dict[str, Path]) -> dict[str, Any]:
 
 def _config(
     chosen: type[Config] | None,
-    options: Experiment,
+    options: Start,
     overrides: dict[str, Any],
     sweeps_env: bool,
 ) -> Config:
@@ -205,10 +220,10 @@ def _config(
         fix = "name its --script" if options.purejaxrl else "name that"
         raise ValueError(f"the file is for {start.algorithm}; leave the algorithm out, or {fix}")
     env_kwargs = start.env_kwargs | overrides.get("env_kwargs", {})
-    return dataclasses.replace(start, **overrides | {"env_kwargs": env_kwargs})
+    return start._filled(overrides | {"env_kwargs": env_kwargs}, chosen=overrides)
 
 
-def _check_one_start(options: Experiment) -> None:
+def _check_one_start(options: Start) -> None:
     starts = ("config", "xuance", "purejaxrl", "variant")
     given = [flag(name) for name in starts if getattr(options, name) is not None]
     if len(given) > 1:
@@ -219,7 +234,7 @@ def _check_one_start(options: Experiment) -> None:
         raise ValueError("--script tells how to read a file; pass --purejaxrl FILE too")
 
 
-def _from_file(options: Experiment) -> Config | None:
+def _from_file(options: Start) -> Config | None:
     if options.config is not None:
         return load_config(options.config)
     if options.xuance is not None:
@@ -233,7 +248,7 @@ def _from_file(options: Experiment) -> Config | None:
     return from_purejaxrl(read_mapping(options.purejaxrl), script=script)
 
 
-def _from_preset(chosen: type[Config], env: str, options: Experiment) -> Config | None:
+def _from_preset(chosen: type[Config], env: str, options: Start) -> Config | None:
     wanted = options.preset and (chosen.algorithm, env) in presets.available()
     if not (wanted or options.variant):
         return None

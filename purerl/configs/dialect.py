@@ -6,6 +6,7 @@ from typing import Any
 
 from purerl import fields
 from purerl.configs.names import as_config
+from purerl.configs.release_defaults import with_release_defaults
 from purerl.core.config import Config
 
 Values = dict[str, Any]
@@ -95,7 +96,11 @@ class Dialect:
 
     def _config(self, values: Values) -> Config:
         try:
-            return as_config(values)
+            missing = [ours for ours, key in self._their_names.items() if key not in self]
+            plain = with_release_defaults(values)
+            return as_config(
+                {name: plain[name] for name in plain if name in values or name not in missing}
+            )
         except ValueError as error:
             ours = str(error).partition(" ")[0]
             if self._their_names.get(ours, ours) == ours:

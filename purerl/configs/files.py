@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from purerl import fields
 from purerl.configs.names import as_config
 from purerl.configs.reading import read_mapping
+from purerl.configs.release_defaults import with_release_defaults
 from purerl.core.config import Config
 from purerl.schedules import Schedule
 from purerl.storage import files
@@ -33,18 +34,20 @@ def load_config(path: files.StrPath) -> SomeConfig:
         path: A YAML or JSON file with an `algorithm` key and any of that config's fields.
 
     Example:
-        >>> purerl.load_config("runs/example/config.yaml") == config
+        >>> purerl.load_config("runs/example/config.yaml") == run.config
         True
     """
     file = files.as_path(path)
     values = read_mapping(file)
     version = fields.whole_number(
-        f"{file}: format_version", values.pop("format_version", 1), at_least=1
+        f"{file}: format_version",
+        values.pop("format_version", files.VERSIONS["config"]),
+        at_least=1,
     )
     files.check_version("config", version, file)
     try:
         _refuse_misplaced(values)
-        return as_config(values)
+        return as_config(with_release_defaults(values) if version == 1 else values)
     except ValueError as error:
         raise ValueError(f"{file}: {error}") from None
 

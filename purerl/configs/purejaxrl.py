@@ -184,7 +184,7 @@ def _dqn(source: Dialect) -> Values:
     end_factor = None
     if source.flag("LR_LINEAR_DECAY"):
         # Its schedule is sized in steps of the environments, but advances only with an update.
-        starts = source.number("LEARNING_STARTS", DQNConfig.learning_starts)
+        starts = source.number("LEARNING_STARTS", 0)
         waiting = starts / source.count("TOTAL_TIMESTEPS", DQNConfig.total_timesteps)
         end_factor = 1 - (1 - waiting) * envs / between_updates
     return {

@@ -21,6 +21,7 @@ from purerl.core.train_state import (
     descend,
     gradient_step,
 )
+from purerl.networks.base import Units
 from purerl.policies.continuous import ContinuousPolicy
 from purerl.policies.normalization import Normalizer
 from purerl.types import Metrics, Params, PyTree
@@ -65,6 +66,7 @@ def make_parts(config: ContinuousConfig, setup: Setup, stochastic: bool = True) 
         >>> make_parts(sac, purerl.extend.make_setup(sac)).network.num_critics
         2
     """
+    config = config.resolved(setup)
     network = actor_and_critics(config, setup, stochastic)
     for_actor = for_critics = make_optimizer(config, setup)
     if setup.optimizer is not None:
@@ -85,13 +87,15 @@ class _ContinuousParts(Parts):
         targets = {"critics": params["critics"]} if self.network.stochastic else params
         return TrainState(params, opt_state, jnp.zeros((), jnp.int32), targets)
 
-    def policy(self, learner: TrainState, normalizer: Normalizer | None = None) -> ContinuousPolicy:
+    def policy(
+        self, learner: TrainState, normalizer: Normalizer | None = None, units: Units | None = None
+    ) -> ContinuousPolicy:
         params = {name: learner.params[name] for name in ("actor", "critics")}
         fields = self.policy_fields(learner._replace(params=params), normalizer)
         if self.network.stochastic:
-            return ContinuousPolicy(**fields)
+            return ContinuousPolicy(**fields, units=units)
         return ContinuousPolicy(
-            **fields, exploration_noise=jnp.float32(self.config.exploration_noise)
+            **fields, units=units, exploration_noise=jnp.float32(self.config.exploration_noise)
         )
 
 

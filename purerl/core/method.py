@@ -10,9 +10,10 @@ from jax.typing import ArrayLike
 
 from purerl.core.algorithm import Algorithm, Setup
 from purerl.core.config import Config
+from purerl.core.exploration import HeldNoise, hold_noise
 from purerl.core.rollout import Rollout, RolloutState, blank_rollout, reset_envs, rollout
 from purerl.core.warm_start import check_fits, part_for
-from purerl.kernels.random import as_key, split
+from purerl.kernels.random import as_key, aside, split
 from purerl.policies.base import Actor, Policy
 from purerl.policies.multi_agent import MultiAgentPolicy
 from purerl.policies.random import RandomPolicy
@@ -48,12 +49,14 @@ class AlgorithmState(NamedTuple):
         agent: The method's state. In a built-in one, `agent.learner` is the `TrainState`.
         rollout_state: The environments, and their episodes in progress.
         iterations: How many have run. They are counted only if a schedule needs them.
+        noise: The exploration noise that is being held, with `max_noise_repeat`.
     """
 
     key: Key
     agent: PyTree
     rollout_state: RolloutState
     iterations: Array | None = None
+    noise: HeldNoise | None = None
 
 
 def in_environment(method: Method, config: Config, setup: Setup) -> Algorithm:
@@ -78,6 +81,7 @@ def in_environment(method: Method, config: Config, setup: Setup) -> Algorithm:
         ...         return in_environment(inner._replace(learn=learn), self, setup)
         >>> train = purerl.make_train(ClippedRewardsConfig(env="Acrobot-v1"))
     """
+    config = config.resolved(setup)
     if setup.frozen is not None:
         return setup.frozen.in_environment(method, config, setup)
     return training_loop(method, config, setup, RandomPolicy(setup.env.spec, setup.env.bounds))
@@ -95,21 +99,25 @@ def training_loop(method: Method, config: Config, setup: Setup, warmup_policy: A
         rollout_key, learn_key = split(replicas.own_key(iteration_key))
         progress = 0 if state.iterations is None else state.iterations / config.num_iterations
 
-        policy = method.policy(state.agent)
-        envs, steps, episodes = collect(policy, state.rollout_state, rollout_key, progress)
-        agent = method.absorb(state.agent, steps)
-        agent, metrics = method.learn(agent, steps, learn_key)
+        state, steps, episodes = collect(method.policy(state.agent), state, rollout_key, progress)
+        agent, metrics = method.learn(state.agent, steps, learn_key)
 
         scheduled = {name: schedule(progress) for name, schedule in schedules.items()}
         metrics = scheduled | replicas.average(metrics, jnp.ones(())) | episodes
         iterations = None if state.iterations is None else state.iterations + 1
-        return AlgorithmState(key, agent, envs, iterations), metrics
+        return state._replace(key=key, agent=agent, iterations=iterations), metrics
 
     def collect(
-        policy: PyTree, envs: RolloutState, key: Key, progress: ArrayLike
-    ) -> tuple[RolloutState, Rollout, Metrics]:
+        policy: PyTree, state: AlgorithmState, key: Key, progress: ArrayLike
+    ) -> tuple[AlgorithmState, Rollout, Metrics]:
+        """Gather a rollout, and have the method absorb it."""
+        noise, length = state.noise, config.num_steps
+        if noise is not None:
+            noise, policy = hold_noise(noise, policy, aside(key), length, config.max_noise_repeat)
         shaped = env.shaped_by(config._at(progress).shaping)
-        return rollout(shaped, policy, envs, key, config.num_steps, replicas)
+        envs, steps, episodes = rollout(shaped, policy, state.rollout_state, key, length, replicas)
+        agent = method.absorb(state.agent, steps)
+        return state._replace(agent=agent, rollout_state=envs, noise=noise), steps, episodes
 
     def init(key: Key) -> AlgorithmState:
         key, method_key, env_key = split(as_key(key), 3)
@@ -121,13 +129,19 @@ def training_loop(method: Method, config: Config, setup: Setup, warmup_policy: A
         iterations = jnp.zeros((), jnp.int32) if schedules else None
         keys = split(env_key, 1 + config.warmup_iterations) if config.warmup_iterations else None
         envs = reset_envs(env, method.policy(agent), env_key if keys is None else keys[0], num_envs)
-        state = AlgorithmState(key, agent, envs, iterations)
-        # Warming up here spares `step` a branch, which vmap would turn into a copy of the buffer.
-        return state if keys is None else jax.lax.scan(warm_up, state, keys[1:])[0]
+
+        def no_noise(policy: PyTree) -> HeldNoise | None:
+            holds = config.max_noise_repeat > 1
+            return HeldNoise.expired(policy, key, num_envs) if holds else None
+
+        state = AlgorithmState(key, agent, envs, iterations, no_noise(warmup_policy))
+        if keys is not None:
+            # Doing it here spares `step` a branch, which vmap would turn into a copy of the buffer.
+            state, _ = jax.lax.scan(warm_up, state, keys[1:])
+        return state._replace(noise=no_noise(method.policy(agent)))
 
     def warm_up(state: AlgorithmState, key: Key) -> tuple[AlgorithmState, None]:
-        envs, steps, _ = collect(warmup_policy, state.rollout_state, key, 0)
-        return state._replace(agent=method.absorb(state.agent, steps), rollout_state=envs), None
+        return collect(warmup_policy, state, key, 0)[0], None
 
     return Algorithm(init, step, lambda state: method.policy(state.agent), config, setup.env)
 

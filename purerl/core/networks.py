@@ -217,6 +217,9 @@ def _flag_common(config: Config, network: Network) -> None:
             )
     if not config.normalize_observations:
         warn_unused(config, ("observation_clip",), "without normalize_observations")
+    by_rewards = config.normalize_values and getattr(config, "value_moments", None) != "returns"
+    if not by_rewards and (is_traced(config.optimism) or config.optimism):
+        warn_unused(config, ("optimism",), "unless values are normalised by the rewards")
 
 
 def _flag_replaced_layers(
@@ -239,7 +242,9 @@ def _flag_actor_critic(config: ActorCriticConfig, setup: Setup, network: ActorCr
     if own & {"whole", "critic"}:
         warn_unused(config, ("rescale_critic",), "on the network that was passed")
     if not config.normalize_values:
-        warn_unused(config, ("rescale_critic",), "without normalize_values")
+        warn_unused(config, ("rescale_critic", "value_moments"), "without normalize_values")
+    elif config.value_moments == "rewards":
+        warn_unused(config, ("rescale_critic",), "unless value_moments is 'returns'")
     _flag_replaced_layers(config, network, has_shared_layers=bool(config.torso_sizes))
     if not config.normalize_rewards:
         warn_unused(config, ("reward_clip",), "without normalize_rewards")

@@ -33,14 +33,16 @@ from purerl.core.train_state import (
 )
 from purerl.envs.spec import History, Observation, Spec, global_state_shape
 from purerl.kernels.random import aside, split
+from purerl.maths.axes import Replicas
 from purerl.maths.distributions import chosen
 from purerl.maths.returns import n_step_return
+from purerl.networks.base import Units
 from purerl.networks.q_heads import QHead
-from purerl.policies.normalization import Normalizer, network_input
+from purerl.policies.normalization import Normalizer, RewardMoments, network_input
 from purerl.policies.q import QPolicy
 from purerl.types import Key, Metrics, Params, PyTree
 
-__all__ = ["Batch", "ReplayState", "build", "make_batch", "make_parts", "method"]
+__all__ = ["Batch", "ReplayState", "build", "earlier_rewards", "make_batch", "make_parts", "method"]
 
 # A sequence's priority is this much of its largest error, which its mean would wash out.
 _SHARE_OF_THE_LARGEST = 0.9
@@ -86,12 +88,14 @@ class ReplayState(NamedTuple):
         learner: The train state.
         normalizer: The running moments of observations, if they are normalised.
         replay, priorities: The replay buffer's two parts.
+        rewards: Their running moments, with `normalize_values`.
     """
 
     learner: PyTree
     normalizer: Normalizer | None
     replay: PyTree
     priorities: PyTree
+    rewards: RewardMoments | None = None
 
 
 def from_replay(
@@ -123,6 +127,17 @@ def from_replay(
         >>> jax.eval_shape(train, key).metrics["gain"].shape
         (100,)
     """
+    return _from_replay(lambda rewards: rule, config.resolved(setup), setup, buffer)
+
+
+def _from_replay(
+    rule_for: Callable[[RewardMoments | None], Rule],
+    config: ReplayConfig,
+    setup: Setup,
+    buffer: Buffer | None,
+    keeps_rewards: bool = False,
+) -> Method:
+    """The rule may depend on the running moments of rewards, if they are kept."""
     spec, replicas = setup.env.spec, setup.replicas
     if buffer is not None:
         warn_unused(config, ("priority_exponent",), "when a buffer is passed")
@@ -135,28 +150,31 @@ def from_replay(
 
     def init(key: Key, blank: Rollout) -> ReplayState:
         inputs = network_input(spec, None, jax.tree.map(lambda leaf: leaf[0, :1], blank.obs))
-        normalizer = None
-        if config.normalize_observations:
-            shape = global_state_shape(spec, inputs)
-            normalizer = Normalizer.empty(spec, shape, config.observation_clip)
+        normalizer = Normalizer.of_config(config, spec, global_state_shape(spec, inputs))
+        rewards = RewardMoments.empty() if keeps_rewards else None
+        rule = rule_for(rewards)
         learner = rule.init(key, inputs)
         if config._replayed_sequences is not None:
             carry = rule.policy(learner, normalizer).initial_carry(blank.reward.shape[:2])
             blank = blank._replace(carry=carry)
-        return ReplayState(learner, normalizer, *replay_buffer().init(blank))
+        return ReplayState(learner, normalizer, *replay_buffer().init(blank), rewards)
 
     def policy(agent: ReplayState) -> PyTree:
-        return rule.policy(agent.learner, agent.normalizer)
+        return rule_for(agent.rewards).policy(agent.learner, agent.normalizer)
 
     def absorb(agent: ReplayState, steps: Rollout) -> ReplayState:
         normalizer = agent.normalizer and agent.normalizer.update(spec, steps.obs, replicas)
         carry = steps.carry if config._replayed_sequences else None
         kept = steps._replace(log_prob=None, carry=carry, value=None)
         replay, priorities = replay_buffer().add(agent.replay, agent.priorities, kept)
-        return ReplayState(agent.learner, normalizer, replay, priorities)
+        rewards = agent.rewards and _with_rewards(
+            agent.rewards, steps, agent.learner, config, replicas
+        )
+        return ReplayState(agent.learner, normalizer, replay, priorities, rewards)
 
     def learn(agent: ReplayState, steps: Rollout, key: Key) -> tuple[ReplayState, Metrics]:
         buffer, count = replay_buffer(), replicas.share("batch_size", config.batch_size)
+        rule = rule_for(agent.rewards)
 
         def update(now: PyTree, key: Key) -> tuple[PyTree, Metrics]:
             learner, priorities = now
@@ -177,10 +195,13 @@ def from_replay(
         return agent._replace(learner=learner, priorities=priorities), metrics
 
     def warm_start(agent: ReplayState, earlier: PyTree) -> ReplayState:
+        rule = rule_for(agent.rewards)
         if rule.starting_from is None:
             raise ValueError("init needs a Rule with starting_from, and this algorithm's has none")
         normalizer = agent.normalizer and agent.normalizer.with_moments_of(earlier.normalizer)
-        return agent._replace(learner=rule.starting_from(earlier.params), normalizer=normalizer)
+        rewards = agent.rewards and earlier_rewards(earlier, config)
+        learner = rule.starting_from(earlier.params)
+        return agent._replace(learner=learner, normalizer=normalizer, rewards=rewards)
 
     return Method(init, policy, absorb, learn, warm_start=warm_start)
 
@@ -302,15 +323,21 @@ def method_of(
     buffer: Buffer | None = None,
 ) -> Method:
     """`from_replay` for a `TrainState`, with its schedules, which it logs."""
-    rule = Rule(
-        init=lambda key, inputs: train_state(parts.network.initial_params(key, inputs)),
-        policy=parts.policy,
-        update=lambda learner, batch, key, weights: apply_update(
-            update, learner, batch, parts._replace(weights=weights), key
-        ),
-        starting_from=train_state,
-    )
-    replayed = from_replay(rule, parts.config, parts.setup, buffer)
+    config = parts.config
+
+    def rule_for(rewards: RewardMoments | None) -> Rule:
+        units = rewards and rewards.units(config.optimism)
+        now = parts if units is None else parts.in_units(units)
+        return Rule(
+            init=lambda key, inputs: train_state(parts.network.initial_params(key, inputs)),
+            policy=partial(parts.policy, units=units),
+            update=lambda learner, batch, key, weights: apply_update(
+                update, learner, batch, now._replace(weights=weights), key
+            ),
+            starting_from=train_state,
+        )
+
+    replayed = _from_replay(rule_for, config, parts.setup, buffer, config.normalize_values)
 
     def learn(before: ReplayState, steps: Rollout, key: Key) -> tuple[ReplayState, Metrics]:
         after, metrics = replayed.learn(before, steps, key)
@@ -346,6 +373,7 @@ def make_parts(
         >>> make_parts(config, purerl.extend.make_setup(config), head).head.shape
         (20,)
     """
+    config = config.resolved(setup)
     head = QHead() if head is None else jax.tree.map(jnp.asarray, head)
     network = q_network(config, setup, head.shape, num_cosines, team, mixer_sizes, conv_layer_norm)
     return _QParts(config, setup, network, make_optimizer(config, setup), head=head)
@@ -355,7 +383,9 @@ class _QParts(Parts):
     def train_state(self, params: Params) -> TrainState:
         return super().train_state(params)._replace(target_params=params)
 
-    def policy(self, learner: TrainState, normalizer: Normalizer | None = None) -> QPolicy:
+    def policy(
+        self, learner: TrainState, normalizer: Normalizer | None = None, units: Units | None = None
+    ) -> QPolicy:
         config = self.config
         iteration = learner.updates // config.updates_per_iteration + config.warmup_iterations
         # In floats, as a count of timesteps may pass 2^31.
@@ -363,7 +393,37 @@ class _QParts(Parts):
         remaining = jnp.maximum(1 - iteration * per_iteration, 0)
         epsilon = config.epsilon_end + remaining * (config.epsilon_start - config.epsilon_end)
         fields = self.policy_fields(learner, normalizer)
-        return QPolicy(**fields, head=self.head, epsilon=jnp.array(epsilon, jnp.float32))
+        units = units if self.head.holds_values else None
+        return QPolicy(**fields, head=self.head, epsilon=jnp.float32(epsilon), units=units)
+
+
+def earlier_rewards(earlier: PyTree, config: Any) -> RewardMoments:
+    """The moments of rewards under which a policy's weights give the values that they gave.
+
+    Args:
+        earlier: The Q-learner's, SAC's or TD3's policy that training starts from.
+        config: The new run's, resolved.
+
+    Example:
+        >>> moments = earlier_rewards(policy, run.config)
+        >>> bool(np.isclose(moments.units(run.config.optimism).scale, policy.units.scale))
+        True
+    """
+    if earlier.units is None:
+        return RewardMoments.empty()
+    # A policy keeps no count of its steps, so this is what its updates would have seen here.
+    steps = earlier.updates * (config.timesteps_per_iteration / config.updates_per_iteration)
+    return RewardMoments.of(earlier.units, steps, config.gamma, config.optimism)
+
+
+def _with_rewards(
+    moments: RewardMoments, steps: Rollout, learner: TrainState, config: Config, replicas: Replicas
+) -> RewardMoments:
+    reward, terminated = steps.reward, steps.terminated
+    if reward.ndim > 2:  # Each agent learns its share of the team's reward.
+        reward, terminated = reward.mean(-1) / reward.shape[-1], terminated[..., 0]
+    progress = learner.updates / config.num_updates
+    return moments.update(reward, terminated, None, config.gamma, replicas, progress)
 
 
 def _default_buffer(config: ReplayConfig, setup: Setup) -> Buffer:

@@ -26,11 +26,13 @@ from purerl.kernels.random import aside, permutations, split
 from purerl.maths.axes import along_first, as_rows, take
 from purerl.maths.returns import gae, next_values, running_returns
 from purerl.networks.actor_critic import ActorCritic, Prediction
+from purerl.networks.base import Units
 from purerl.policies.actor_critic import ActorCriticPolicy
 from purerl.policies.normalization import (
     Moments,
     Normalizer,
-    Statistics,
+    RewardMoments,
+    in_units_of,
     network_input,
     standardize,
 )
@@ -38,6 +40,8 @@ from purerl.schedules import Schedule
 from purerl.types import Carry, Key, Metrics, Params, PyTree
 
 __all__ = ["ActorCriticState", "Batch", "build", "epochs", "make_parts", "method"]
+
+_LEAST_VARIANCE_OF_RETURNS = 0.01  # As in MAPPO's ValueNorm.
 
 
 class ValuedRollout(NamedTuple):
@@ -101,6 +105,25 @@ class Batch(NamedTuple):
         return rows._replace(obs=rows.obs._replace(history=history))
 
 
+class Statistics(NamedTuple):
+    """An actor-critic's running moments. Those that are switched off stay empty."""
+
+    observations: Normalizer | None
+    returns: Moments | RewardMoments
+    running_returns: Moments
+
+    def value_units(self, config: ActorCriticConfig) -> Units:
+        """From the critic's output to a return of normalised rewards."""
+        if isinstance(self.returns, RewardMoments):
+            return self.returns.units(config.optimism)
+        return Units(self.returns.mean, self.returns.std(_LEAST_VARIANCE_OF_RETURNS))
+
+    def reward_units(self, config: ActorCriticConfig) -> Units:
+        """From the critic's output to the environment's own rewards."""
+        reward_scale = self.running_returns.std(config.variance_floor)
+        return Units(*(reward_scale * each for each in self.value_units(config)))
+
+
 class ActorCriticState(NamedTuple):
     """An actor-critic's `state.agent`. Agents that share no weights each have a row of it.
 
@@ -120,46 +143,53 @@ def learn(
 ) -> tuple[ActorCriticState, Metrics]:
     """Train one network on one rollout."""
     config, spec, replicas = parts.config, parts.network.spec, parts.setup.replicas
-    (learner, statistics, running_return), raw_obs = agent, steps.obs
+    (learner, statistics, running_return), raw_obs, alive = agent, steps.obs, steps.obs.alive
 
-    # Normalise observations and rewards.
+    # Normalise observations and rewards, and fit the critic's units to the rewards.
     as_input = partial(network_input, spec, statistics.observations)
     steps = steps._replace(obs=as_input(steps.obs), next_obs=as_input(steps.next_obs))
     if config.normalize_rewards:
         steps, statistics, running_return = _scale_rewards(steps, statistics, running_return, parts)
-
-    # Estimate advantages, and fit the critic's units to the returns.
-    output, valued = value_steps(learner.params, statistics, steps, parts.network)
-    advantage, returns = target(valued, config)
-    if config.normalize_values:
-        before = statistics
-        statistics = before._replace(
-            returns=before.returns.update(returns, steps.obs.alive, replicas)
+    if isinstance(moments := statistics.returns, RewardMoments):
+        progress = learner.updates / config.num_updates
+        moments = moments.update(
+            steps.reward, steps.terminated, alive, config.gamma, replicas, progress
         )
+        statistics = statistics._replace(returns=moments)
+    units = statistics.value_units(config)
+
+    # Estimate advantages. The critic's units may follow its targets instead.
+    output, valued = value_steps(learner.params, units, steps, parts.network)
+    advantage, returns = target(valued, config)
+    if config.normalize_values and isinstance(moments, Moments):
+        statistics = statistics._replace(returns=moments.update(returns, alive, replicas))
+        before, units = units, statistics.value_units(config)
         if config.rescale_critic:
-            learner, output = rescale_critic(learner, output, before, statistics, parts)
+            factor = jnp.where(moments.samples > 0, before.scale / units.scale, 1)
+            learner, output = rescale_critic(learner, output, factor, parts)
 
     def as_batch(advantage: Array, returns: Array) -> Batch:
+        if isinstance(moments, RewardMoments):
+            advantage /= units.scale
         if config.normalize_advantages:
-            advantage = standardize(advantage, steps.obs.alive, replicas)
-        shift, scale = statistics.value_units()
-        targets = (returns - shift) / scale
+            advantage = standardize(advantage, alive, replicas, config.variance_floor)
+        targets = units.output(returns)
         return Batch(steps.obs, steps.action, steps.log_prob, output, advantage, targets)
 
     def recomputed(learner: TrainState) -> Batch:
-        _, valued = value_steps(learner.params, statistics, steps, parts.network)
+        _, valued = value_steps(learner.params, units, steps, parts.network)
         return as_batch(*target(valued, config))
 
     # Update on each minibatch of each epoch.
-    batch, refresh = (
-        as_batch(advantage, returns),
-        recomputed if config.recompute_advantages else None,
-    )
+    refresh = recomputed if config.recompute_advantages else None
+    batch = as_batch(advantage, returns)
     learner, metrics = epochs(update, learner, batch, steps, key, parts, refresh)
 
-    shift, scale = statistics.reward_units()
-    values = ("value", *(f"value/{name}" for name in spec.agent_names))
-    metrics |= {name: shift + scale * metrics[name] for name in values if name in metrics}
+    values, reported = (
+        ("value", *(f"value/{name}" for name in spec.agent_names)),
+        statistics.reward_units(config),
+    )
+    metrics |= {name: reported.value(metrics[name]) for name in values if name in metrics}
     if statistics.observations is not None:
         # Only now, so that the updates saw the very inputs that the policy acted on.
         observations = statistics.observations.update(spec, raw_obs, replicas)
@@ -168,7 +198,7 @@ def learn(
 
 
 def value_steps(
-    params: Params, statistics: Statistics, steps: Rollout, network: ActorCritic
+    params: Params, units: Units, steps: Rollout, network: ActorCritic
 ) -> tuple[Array, ValuedRollout]:
     """The critic's outputs, and the steps valued by them. `steps` holds network inputs."""
     first_carry = jax.tree.map(lambda leaf: leaf[0], steps.carry)
@@ -180,12 +210,11 @@ def value_steps(
         output,
         steps.truncated & ~steps.terminated,
     )
-    shift, scale = statistics.value_units()
-    value, next_alive = shift + scale * output, jnp.ones_like(steps.done)
+    value, next_alive = units.value(output), jnp.ones_like(steps.done)
     if steps.obs.alive is not None and steps.next_obs.alive is not None:
         value = jnp.where(steps.obs.alive, value, 0)
         next_alive = steps.next_obs.alive & (steps.obs.alive | ~steps.truncated)
-    next_value = jnp.where(next_alive & ~steps.terminated, shift + scale * next_output, 0)
+    next_value = jnp.where(next_alive & ~steps.terminated, units.value(next_output), 0)
     ends = (steps.terminated, steps.truncated)
     return output, ValuedRollout(steps.reward, value, next_value, *ends, next_alive)
 
@@ -349,6 +378,7 @@ def method(
         ...         return purerl.extend.in_environment(method, self, setup)
         >>> train = purerl.make_train(OwnPPOConfig(env="CartPole-v1"))
     """
+    config = config.resolved(setup)
 
     def for_one_network(setup: Setup) -> Method:
         parts = make_parts(config, setup, team)
@@ -376,6 +406,7 @@ def make_parts(config: ActorCriticConfig, setup: Setup, team: Team | None = None
         >>> parts.policy(jax.jit(parts.init)(key)).act(np.zeros((8, 4))).shape
         (8,)
     """
+    config = config.resolved(setup)
     network = actor_critic_network(config, setup, team)
     return _ActorCriticParts(config, setup, network, make_optimizer(config, setup))
 
@@ -387,21 +418,23 @@ class _ActorCriticParts(Parts):
             params["log_std"] += self.config.log_std_init
         return self.train_state(params)
 
-    def policy(self, learner: TrainState, normalizer: Normalizer | None = None) -> Any:
-        units = {"value_shift": jnp.float32(0), "value_scale": jnp.float32(1)}
+    def policy(
+        self, learner: TrainState, normalizer: Normalizer | None = None, units: Units | None = None
+    ) -> ActorCriticPolicy:
+        shift, scale = units or self.network.units
+        fields = self.policy_fields(learner, normalizer)
         return ActorCriticPolicy(
-            **self.policy_fields(learner, normalizer), **units, separate_agents=False
+            **fields, value_shift=shift, value_scale=scale, separate_agents=False
         )
 
 
 def _policy(agent: ActorCriticState, parts: Parts) -> ActorCriticPolicy:
-    shift, scale = agent.statistics.reward_units()
-    policy = parts.policy(agent.learner, agent.statistics.observations)
-    return policy.replace(value_shift=shift, value_scale=scale)
+    learner, statistics, _ = agent
+    return parts.policy(learner, statistics.observations, statistics.reward_units(parts.config))
 
 
 def rescale_critic(
-    learner: TrainState, output: Array, before: Statistics, after: Statistics, parts: Parts
+    learner: TrainState, output: Array, factor: Array, parts: Parts
 ) -> tuple[TrainState, Array]:
     """Shrink the last layer, and its `output`, as the returns' standard deviation grows.
 
@@ -413,8 +446,7 @@ def rescale_critic(
     own_critic, own_optimizer = "critic_output" not in params, parts.setup.optimizer is not None
     if own_critic or own_optimizer:
         return learner, output
-    learning = (before.returns.samples > 0) & (isinstance(rate, Schedule) or rate > 0)
-    factor = jnp.where(learning, before.value_units()[1] / after.value_units()[1], 1)
+    factor = jnp.where(isinstance(rate, Schedule) or rate > 0, factor, 1)
     layer = jax.tree.map(lambda weights: factor * weights, params["critic_output"])
     return learner._replace(params={**params, "critic_output": layer}), factor * output
 
@@ -425,7 +457,7 @@ def _scale_rewards(
     config = parts.config
     running_return, each = running_returns(running_return, steps.reward, steps.done, config.gamma)
     moments = statistics.running_returns.update(each, steps.obs.alive, parts.setup.replicas)
-    reward = steps.reward / moments.std()
+    reward = in_units_of(moments.std(config.variance_floor), steps.reward)
     if config.reward_clip is not None:
         reward = jnp.clip(reward, -config.reward_clip, config.reward_clip)
     return (
@@ -436,13 +468,14 @@ def _scale_rewards(
 
 
 def _first_state(key: Key, blank: Rollout, parts: Parts) -> ActorCriticState:
-    config, network, normalizer = parts.config, parts.network, None
-    if config.normalize_observations:
-        shape = network.global_state_shape
-        normalizer = Normalizer.empty(network.spec, shape, config.observation_clip)
-    return ActorCriticState(
-        parts.init(key), Statistics.empty(normalizer), jnp.zeros_like(blank.reward[0])
+    config, network, unit = parts.config, parts.network, Moments.empty(variance=1)
+    by_rewards = config.normalize_values and config.value_moments == "rewards"
+    statistics = Statistics(
+        Normalizer.of_config(config, network.spec, network.global_state_shape),
+        returns=RewardMoments.empty() if by_rewards else unit,
+        running_returns=unit,
     )
+    return ActorCriticState(parts.init(key), statistics, jnp.zeros_like(blank.reward[0]))
 
 
 def _warm_start(
@@ -454,10 +487,16 @@ def _warm_start(
     samples = jnp.full_like(scale, earlier.updates * rows)
     # It keeps only the product of the rewards' scale and the critic's, and either may carry it all.
     reward_scale = scale if config.normalize_rewards else jnp.ones_like(scale)
-    normalizer = agent.statistics.observations
+    normalizer, units = (
+        agent.statistics.observations,
+        Units(shift / reward_scale, scale / reward_scale),
+    )
+    returns: Moments | RewardMoments = Moments(samples, units.shift, units.scale**2)
+    if isinstance(agent.statistics.returns, RewardMoments):
+        returns = RewardMoments.of(units, samples, config.gamma, config.optimism)
     statistics = Statistics(
         normalizer and normalizer.with_moments_of(earlier.normalizer),
-        returns=Moments(samples, shift / reward_scale, (scale / reward_scale) ** 2),
+        returns,
         running_returns=Moments(samples, jnp.zeros_like(shift), reward_scale**2),
     )
     return agent._replace(learner=parts.train_state(earlier.params), statistics=statistics)

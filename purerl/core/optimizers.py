@@ -25,7 +25,7 @@ def make_optimizer(config: Config, setup: Setup) -> optax.GradientTransformation
     """
     if setup.optimizer is not None:
         replaced = ("optimizer", "optimizer_eps", "learning_rate", "learning_rate_end_factor")
-        warn_unused(config, replaced, "when an optimizer is passed")
+        warn_unused(config, (*replaced, "learning_rate_warmup"), "when an optimizer is passed")
     elif isinstance(config.learning_rate, Schedule) and config.learning_rate_end_factor:
         warn_unused(config, ("learning_rate_end_factor",), "when learning_rate is a schedule")
     return optax.GradientTransformationExtraArgs(
@@ -85,6 +85,13 @@ def _direction(config: Config) -> optax.GradientTransformation:
 
 
 def learning_rate(config: Config, updates: Array) -> Array:
+    rate = _after_warmup(config, updates)
+    if config.learning_rate_warmup is None:
+        return rate
+    return rate * jnp.minimum((updates + 1) / (config.learning_rate_warmup * config.num_updates), 1)
+
+
+def _after_warmup(config: Config, updates: Array) -> Array:
     rate, factor = config.learning_rate, config.learning_rate_end_factor
     if isinstance(rate, Schedule):
         return rate(updates / config.num_updates)

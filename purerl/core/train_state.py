@@ -13,6 +13,8 @@ from purerl.core.algorithm import ConfigT, Setup
 from purerl.core.metrics import detail_means, hook_metrics
 from purerl.core.optimizers import learning_rate, with_global_norm
 from purerl.maths.axes import ONE_DEVICE, Replicas
+from purerl.networks.base import Units
+from purerl.networks.scaled import Scaled
 from purerl.policies.normalization import Normalizer, blank_input
 from purerl.types import Key, Metrics, Params, PyTree
 
@@ -75,7 +77,9 @@ class Parts(NamedTuple, Generic[ConfigT, NetworkT]):
         """One that has made no update."""
         return TrainState(params, self.optimizer.init(params), jnp.zeros((), jnp.int32))
 
-    def policy(self, learner: TrainState, normalizer: Normalizer | None = None) -> Any:
+    def policy(
+        self, learner: TrainState, normalizer: Normalizer | None = None, units: Units | None = None
+    ) -> Any:
         raise NotImplementedError
 
     def policy_fields(self, learner: TrainState, normalizer: Normalizer | None) -> dict[str, Any]:
@@ -86,6 +90,11 @@ class Parts(NamedTuple, Generic[ConfigT, NetworkT]):
             "normalizer": normalizer,
         }
         return shared | {"params": learner.params, "updates": learner.updates}
+
+    def in_units(self, units: Units) -> Self:
+        """These parts with a Q-network or critics whose outputs stand for values in `units`."""
+        network: Any = Scaled(self.network, units, self.head is None or self.head.holds_values)
+        return self._replace(network=network)
 
     def at(self, updates: Array, key: Key | None = None) -> Self:
         """These parts for one update: with its key, and with each schedule's present value.
@@ -135,6 +144,9 @@ def descend(
 ) -> tuple[TrainState, Metrics]:
     """Take one gradient step, with clipping, hooks and averaging over devices.
 
+    A Q-learner's or a critic's loss is in reward units. With `normalize_values` it is divided by
+    the square of their scale, so that the optimiser and the priorities never meet those units.
+
     Args:
         loss: `params -> (mean, details)`. The mean is over the samples of living agents.
             `details` is a dict of arrays, which hooks see and whose means are logged. With
@@ -159,8 +171,10 @@ def descend(
         dict(hooks.on_update_start(learner.updates, batch) or {}) if hooks.on_update_start else {}
     )
     loss = _with_details(loss)
+    loss = loss if parts.weights is None else _weighted(loss, parts.weights)
+    scale = getattr(parts.network, "error_scale", None)
     step = gradient_step(
-        loss if parts.weights is None else _weighted(loss, parts.weights),
+        loss if scale is None else _divided(loss, scale**2),
         learner.params,
         learner.opt_state,
         parts.optimizer,
@@ -177,15 +191,16 @@ def descend(
         anyone = replicas.sum(samples) > 0
         stepped = jax.tree.map(lambda new, old: jnp.where(anyone, new, old), stepped, learner)
 
+    unit = 1 if scale is None else scale
     logged = {
         name: each for name, each in step.details.items() if name not in (*unlogged, PRIORITY)
     }
     agents = parts.network.spec.agent_names if parts.network.agent_axis and not joint else []
-    metrics = detail_means({"loss": step.loss} | logged, alive, agents, replicas)
+    metrics = detail_means({"loss": step.loss * unit**2} | logged, alive, agents, replicas)
     metrics["grad_norm"] = step.grad_norm
     metrics |= replicas.average(hook_metrics(hooked, metrics), samples)
     if parts.weights is not None:
-        metrics[PRIORITY] = step.details.get(PRIORITY, step.details["loss"])
+        metrics[PRIORITY] = step.details.get(PRIORITY, step.details["loss"] / unit) / unit
     return stepped._replace(updates=learner.updates + 1), metrics
 
 
@@ -262,6 +277,14 @@ def _with_details(
         return result
 
     return checked
+
+
+def _divided(loss: Loss, unit: Array) -> Loss:
+    def divided(params: Params) -> tuple[Array, Metrics]:
+        mean, details = loss(params)
+        return mean / unit, details
+
+    return divided
 
 
 def _weighted(loss: Loss, weights: Array) -> Loss:

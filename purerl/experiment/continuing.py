@@ -9,6 +9,7 @@ from pathlib import Path
 
 from purerl import fields
 from purerl.configs.files import as_plain_data, to_mapping
+from purerl.configs.release_defaults import with_release_defaults
 from purerl.core.config import Config
 from purerl.experiment import manifest, sweeps
 from purerl.experiment.plan import Budget, Part, Plan
@@ -20,10 +21,35 @@ _MOST_NAMED = 6
 _MAY_GROW = ("total_timesteps", "num_logs", "seeds", "sweep")
 
 
+def as_begun(folder: Path | None, config: Config) -> Config:
+    """`config`, with the stored value of each field that was left alone both then and now.
+
+    So a run resumes as it was begun, whatever has become of the defaults. Up to version 2, a run
+    did not record which of its fields were left alone.
+    """
+    if folder is None or not (folder / manifest.MANIFEST).exists():
+        return config
+    stored, recorded = manifest.read_plan(folder)
+    if recorded["config"].get("algorithm") != config.algorithm:
+        return config
+    then, now = _with_added_fields(recorded, config), to_mapping(config)
+    fixed = {"algorithm", "env", "env_kwargs", *config._chosen(), *recorded.get("chosen", ())}
+    taken = {name: then[name] for name in now if name not in fixed and then[name] != now[name]}
+    # The run's own config.yaml spells out what was derived.
+    derived = as_plain_data([part.derived for part in stored.parts])
+    taken |= {
+        name: then[name]
+        for name in now
+        if fields.is_auto(then[name])
+        and all(own.get(name, then[name]) == now[name] for own in derived)
+    }
+    return config._filled(taken) if taken else config
+
+
 def continued(folder: Path, asked: Plan, pieces: JsonObject, extend: bool) -> Plan:
     """`asked`, in the folder's own parts and then any new ones. Any other run is refused."""
     stored, recorded = manifest.read_plan(folder)
-    config = _with_added_fields(recorded["config"], asked.config)
+    config = _with_added_fields(recorded, asked.config)
     old, new = _flat(recorded | {"config": config}), _flat(manifest.described(asked) | pieces)
     earlier = stored.earlier
     if extend:
@@ -45,7 +71,7 @@ def warn_of_schedules(stored: Plan, plan: Plan, own_optimizer: bool) -> None:
     before, after = stored.config.total_timesteps, plan.config.total_timesteps
     jumps = []
     for point in stored.points():
-        config = sweeps.applied(plan.config, point)
+        config = sweeps.applied(plan.resolved(), point)
         schedules = config._schedules()
         rate, factor = config.learning_rate, config.learning_rate_end_factor
         if isinstance(rate, float) and factor is not None and not own_optimizer:
@@ -133,32 +159,44 @@ def _in_parts(plan: Plan, stored: Plan) -> Plan:
     done: dict[Hashable, set[int]] = {}
     for part in stored.parts:
         keys = list(map(_key, part.points()))
-        parts.append(plan.part([ours[key] for key in keys], part.seeds, part.traced))
+        parts.append(plan.part([ours[key] for key in keys], part.seeds, part.traced, part.derived))
         for key in keys:
             done.setdefault(key, set()).update(part.seeds)
     for part in plan.parts:
         lacking: dict[tuple[int, ...], list[Point]] = {}
+        # More seeds or floats of a stored program must be trained as that one was.
+        alike = (own.derived for own in stored.parts if _program(own) == _program(part))
+        derived = next(alike, part.derived)
         for point in part.points():
             had = done.get(_key(point), set())
             lacking.setdefault(tuple(seed for seed in plan.seeds if seed not in had), []).append(
                 point
             )
-        parts += [plan.part(own, seeds, part.traced) for seeds, own in lacking.items() if seeds]
+        parts += [
+            plan.part(own, seeds, part.traced, derived) for seeds, own in lacking.items() if seeds
+        ]
     return dataclasses.replace(plan, parts=tuple(parts))
+
+
+def _program(part: Part) -> Hashable:
+    point = part.points()[0]
+    return _key({name: point[name] for name in point if name not in part.traced})
 
 
 def _key(point: Point) -> Hashable:
     return sweeps.key(as_plain_data(point))
 
 
-def _with_added_fields(values: JsonObject, config: Config) -> JsonObject:
+def _with_added_fields(recorded: JsonObject, config: Config) -> JsonObject:
     """A field added since the run began had its default, or with no default, today's value."""
-    defaults: JsonObject = {}
-    for field in dataclasses.fields(config):
-        if field.name in values or not field.init or values.get("algorithm") != config.algorithm:
-            continue
-        if field.default_factory is not dataclasses.MISSING:
-            defaults[field.name] = field.default_factory()
-        elif field.default is not dataclasses.MISSING:
-            defaults[field.name] = field.default
-    return to_mapping(dataclasses.replace(config, **defaults)) | values
+    values = recorded["config"]
+    if values.get("algorithm") != config.algorithm:
+        return values
+    if "chosen" not in recorded:
+        values = as_plain_data(with_release_defaults(values, type(config)))
+    added = [
+        each.name for each in dataclasses.fields(config) if each.init and each.name not in values
+    ]
+    defaults = {name: config._default(name) for name in added}
+    defaults = {name: own for name, own in defaults.items() if own is not dataclasses.MISSING}
+    return to_mapping(config) | as_plain_data(defaults) | values

@@ -103,6 +103,7 @@ def _layers(module: Any) -> str:
 
 def _response(config: Config, setup: Setup) -> str:
     """Optimisers have no readable settings, so this records how one answers fixed gradients."""
+    config = config.resolved(setup)
     algorithm = config.build(dataclasses.replace(setup, replicas=ONE_DEVICE))
     shapes = jax.eval_shape(lambda: algorithm.policy(algorithm.init(jax.random.key(0))))
 

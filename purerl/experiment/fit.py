@@ -11,6 +11,7 @@ import optax
 
 from purerl import fields
 from purerl.arguments import make_setup
+from purerl.configs.names import as_config
 from purerl.core.algorithm import Hooks, Setup
 from purerl.core.config import Config
 from purerl.envs.host.lifetime import supervised
@@ -76,11 +77,12 @@ def fit(
         >>> swept.metrics["episode_return"].shape  # [gammas, seeds, logs]
         (2, 3, 5)
     """
+    path, extend = None if out is None else files.as_path(out), fields.boolean("extend", extend)
+    config = continuing.as_begun(path, as_config(config))
     plan = Plan.checked(config, seeds, sweep, data_parallel, keep_best)
     seconds = fields.real_number("checkpoint_seconds", checkpoint_seconds, at_least=0)
     if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
         raise ValueError("callbacks must be a list of functions that take the Run so far")
-    path, extend = None if out is None else files.as_path(out), fields.boolean("extend", extend)
     if extend and (path is None or not (path / folder.MANIFEST).exists()):
         raise ValueError(
             f"extend adds to the run in out, and {path or 'out=None'} holds none; name its folder, "
@@ -101,7 +103,7 @@ def fit(
         init=init,
     )
     programs = _Programs(setup_for, path, devices, env_params)
-    plan = plan.divided(lambda own: programs.setup(own).env, env_by_name=env is None)
+    plan = plan.divided(programs.setup, env_by_name=env is None)
     for part in plan.parts[1:]:  # A mistake at the last point should not wait for the first.
         build(part.config, programs.setup(part.config))
     warn_if_accelerator_unused()

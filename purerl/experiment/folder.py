@@ -33,7 +33,7 @@ def claim(
             manifest.write(folder, plan, pieces)
         continued(folder, plan, pieces, extend)
         if not (folder / CONFIG).exists():
-            files.write_whole({folder / CONFIG: to_yaml(plan.config)})
+            files.write_whole({folder / CONFIG: to_yaml(plan.resolved())})
         given.keep_copies(folder, policies)
 
     with contextlib.ExitStack() as held:

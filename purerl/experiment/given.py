@@ -32,7 +32,8 @@ def described(given: Given) -> dict[str, str]:
         if not isinstance(policy, Policy):
             return fingerprints.of_object(policy)
         arrays = saving.named_arrays(jax.tree.map(jnp.asarray, policy))
-        # Stored runs hold this text, so the arrays keep the names that they had in version 2.
+        # Stored runs hold this text, so the arrays are those of version 2, under its names.
+        arrays = {name: arrays[name] for name in arrays if not name.endswith("variance_floor")}
         renamed = ("normalizer/global_state/", "normalizer/world/")
         weights = safetensors.numpy.save({name.replace(*renamed): arrays[name] for name in arrays})
         return f"a policy with the checksum {hashlib.sha256(weights).hexdigest()[:16]}"

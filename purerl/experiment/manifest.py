@@ -7,6 +7,7 @@ from pathlib import Path
 
 from purerl.configs.files import as_plain_data, to_mapping, to_yaml
 from purerl.configs.names import as_config
+from purerl.configs.release_defaults import with_release_defaults
 from purerl.core.config import Config
 from purerl.experiment import sweeps
 from purerl.experiment.plan import Budget, Part, Plan
@@ -33,7 +34,7 @@ def update(folder: Path, plan: Plan, pieces: JsonObject) -> None:
     manifest = stored | described(plan) | pieces
     if manifest != stored or stored["version"] < files.VERSIONS["run"]:
         lengthened = len(plan.earlier) > len(stored["earlier"])
-        config = {folder / CONFIG: to_yaml(plan.config)} if lengthened else {}
+        config = {folder / CONFIG: to_yaml(plan.resolved())} if lengthened else {}
         files.write_whole(config | {folder / MANIFEST: files.to_json("run", manifest)})
 
 
@@ -60,6 +61,7 @@ def described(plan: Plan) -> JsonObject:
             "points": [place[sweeps.key(point)] for point in part.points()],
             "seeds": list(part.seeds),
             "traced": part.traced,
+            "derived": part.derived,
             "warmup_iterations": part.config.warmup_iterations,
         }
         for part in plan.parts
@@ -67,23 +69,29 @@ def described(plan: Plan) -> JsonObject:
     return as_plain_data(
         {
             "config": to_mapping(plan.config),
+            "chosen": sorted(plan.config._chosen()),
             "seeds": list(plan.seeds),
             "sweep": list(plan.sweep.items()) if isinstance(plan.sweep, dict) else [],
             "points": None if is_grid else plan.sweep,
             "data_parallel": plan.data_parallel,
             "keep_best": plan.keep_best,
             "earlier": plan.earlier,
-            "warmup_iterations": plan.config.warmup_iterations,
             "parts": parts,
         }
     )
+
+
+def stored_config(manifest: JsonObject) -> Config:
+    values = manifest["config"]
+    config = as_config(values if "chosen" in manifest else with_release_defaults(values))
+    return config._with_chosen(manifest.get("chosen", ()))
 
 
 def _plan(manifest: JsonObject) -> Plan:
     values, is_own = manifest["config"], "config" in manifest["own_pieces"]
     sweep: sweeps.Sweep = {name: tuple(swept) for name, swept in manifest["sweep"]}
     sweep = sweep if manifest["points"] is None else tuple(manifest["points"])
-    config = _recorded(values, manifest["warmup_iterations"]) if is_own else as_config(values)
+    config = _recorded(values, 0) if is_own else stored_config(manifest)
     plan = Plan(
         config,
         tuple(manifest["seeds"]),
@@ -97,12 +105,19 @@ def _plan(manifest: JsonObject) -> Plan:
     whole = manifest | {"points": range(len(points)), "traced": list(points[0])}
 
     def part(entry: JsonObject) -> Part:
-        own = [points[index] for index in entry["points"]]
+        own, derived = [points[index] for index in entry["points"]], entry.get("derived", {})
         if not is_own:
-            return plan.part(own, tuple(entry["seeds"]), entry["traced"])
-        config = _recorded(values | own[0], entry["warmup_iterations"])
+            return plan.part(own, tuple(entry["seeds"]), entry["traced"], derived)
+        config = _recorded(values | own[0] | derived, entry["warmup_iterations"])
         shared = (plan.data_parallel, plan.keep_best, plan.earlier)
-        return Part(config, tuple(entry["seeds"]), tuple(own), *shared, traced=entry["traced"])
+        return Part(
+            config,
+            tuple(entry["seeds"]),
+            tuple(own),
+            *shared,
+            traced=entry["traced"],
+            derived=derived,
+        )
 
     return dataclasses.replace(plan, parts=tuple(map(part, manifest.get("parts", [whole]))))
 

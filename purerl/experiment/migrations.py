@@ -77,6 +77,7 @@ MIGRATIONS: dict[int, Sequence[Step]] = {
         # A host environment's mask in info was not applied, nor in version 1 a nested one.
         Fill("obs.legal", True),
         Fill("next_obs.legal", True),
+        Fill("variance_floor", 1e-8),
     ),
 }
 

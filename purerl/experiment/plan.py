@@ -9,6 +9,7 @@ import numpy as np
 
 from purerl import fields
 from purerl.configs.names import as_config
+from purerl.core.algorithm import Setup
 from purerl.core.config import MAX_COUNT, Config
 from purerl.driver import log_ends
 from purerl.envs.task import Task
@@ -78,27 +79,43 @@ class Plan:
         first_rows = [place[sweeps.key(point)] * len(self.seeds) for point in part.points()]
         return [first + column[seed] for first in first_rows for seed in part.seeds]
 
-    def divided(self, task_for: Callable[[Config], Task], env_by_name: bool) -> Self:
+    def divided(self, setup_for: Callable[[Config], Setup], env_by_name: bool) -> Self:
         """Points share a part if they differ only in floats, which a program takes as inputs."""
         groups: dict[Hashable, tuple[tuple[str, ...], list[Point]]] = {}
         tasks: dict[str | None, Task] = {}
         for point in self.points():
             config = _config_at(self.config, point)
             if config.env not in tasks:
-                tasks[config.env] = task_for(config)
+                tasks[config.env] = setup_for(config).env
             named = tasks[config.env] if env_by_name else None
             traced = tuple(name for name in point if _is_float(name, point, config, named))
             fixed = {name: value for name, value in point.items() if name not in traced}
             groups.setdefault((traced, sweeps.key(fixed)), (traced, []))[1].append(point)
-        parts = [self.part(points, self.seeds, traced) for traced, points in groups.values()]
+        parts = []
+        for traced, points in groups.values():
+            config = sweeps.applied(self.config, points[0])
+            resolved = config.resolved(setup_for(config))._values()
+            derived = {
+                name: resolved[name] for name in resolved if fields.is_auto(getattr(config, name))
+            }
+            parts.append(self.part(points, self.seeds, traced, derived))
         return dataclasses.replace(self, parts=tuple(parts))
 
-    def part(self, points: Sequence[Point], seeds: Sequence[int], traced: Sequence[str]) -> "Part":
+    def part(
+        self, points: Sequence[Point], seeds: Sequence[int], traced: Sequence[str], derived: Point
+    ) -> "Part":
         """Those points and seeds, with this plan's budget."""
         sweep = self.sweep if list(points) == self.points() else tuple(points)
-        config = sweeps.applied(self.config, points[0])
+        config = sweeps.applied(self.config, points[0])._filled(derived)
         shared = (self.data_parallel, self.keep_best, self.earlier)
-        return Part(config, seeds, sweep, *shared, traced=tuple(traced))
+        return Part(config, seeds, sweep, *shared, traced=tuple(traced), derived=derived)
+
+    def resolved(self) -> Config:
+        """The config, with each derived value that all the parts have in common."""
+        first, *others = [part.derived for part in self.parts] or [{}]
+        same = [name for name in first if all(own.get(name) == first[name] for own in others)]
+        known = same and self.config._values().keys() & same
+        return self.config._filled({name: first[name] for name in known}) if known else self.config
 
     def index(self, seed: int | None, swept: Mapping[str, Any]) -> int:
         """The one run that has that seed, by default the first, and those swept values."""
@@ -126,9 +143,13 @@ class Plan:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Part(Plan):
-    """The runs of one program. `config` is its first point's, and `traced` are its inputs."""
+    """The runs of one program. `config` is its first point's, and `traced` are its inputs.
+
+    `derived` is what the fields that were "auto" came to. A stored part keeps that for good.
+    """
 
     traced: tuple[str, ...]
+    derived: Point = dataclasses.field(default_factory=dict)
 
     def log_ends(self) -> np.ndarray:
         """The iteration at which each log ends. Each budget adds its logs after those before."""

@@ -214,7 +214,7 @@ class Program:
             setup = dataclasses.replace(
                 setup, env=load_task(config.env, config.env_kwargs, self._env_params)
             )
-        return config.build(setup)
+        return config.resolved(setup).build(setup)
 
     def _start_one(self, settings: Settings) -> LoopState:
         return driver.start(self._algorithm(settings), jax.random.key(settings["seed"]))

@@ -48,7 +48,8 @@ class Run:
     Attributes:
         metrics: NumPy arrays with one axis for each swept field, or one for a list of points; then
             seeds; then logs. A run with fewer logs than another is filled up with NaN.
-        config, seeds, sweep: What was run.
+        config, seeds, sweep: What was run. A field is still "auto" only if the points of a sweep
+            derived different values for it.
         timesteps: How far each run has trained; if they differ, the least.
         finished: Whether every run has had its whole budget.
         path: The run folder, if there is one.
@@ -56,7 +57,7 @@ class Run:
 
     def __init__(self, plan: Plan, trained: Sequence[Trained], path: Path | None) -> None:
         self._plan, self.path = plan, path
-        self.config: SomeConfig = plan.config
+        self.config: SomeConfig = plan.resolved()
         self.seeds, self.sweep = tuple(plan.seeds), plan.sweep
         histories = [each.history for each in trained]
         self._histories, self._rows = histories, [plan.rows(each.plan) for each in histories]

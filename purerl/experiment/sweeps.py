@@ -47,7 +47,7 @@ def applied(config: Config, point: Point) -> Config:
     own = {name: value for name, value in point.items() if not name.startswith(OF_THE_ENV)}
     dotted = {name.removeprefix(OF_THE_ENV): point[name] for name in point if name not in own}
     env_kwargs = config.env_kwargs | own.get("env_kwargs", {}) | dotted
-    return dataclasses.replace(config, **own | {"env_kwargs": env_kwargs}) if point else config
+    return config._filled(own | {"env_kwargs": env_kwargs}, chosen=own) if point else config
 
 
 def settings(config: Config) -> Point:

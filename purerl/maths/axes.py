@@ -63,6 +63,9 @@ class Replicas:
     def sum(self, tree: T) -> T:
         return tree if self.axis_name is None else jax.lax.psum(tree, self.axis_name)
 
+    def max(self, value: Array) -> Array:
+        return value if self.axis_name is None else jax.lax.all_gather(value, self.axis_name).max(0)
+
     def average(self, tree: T, count: Array) -> T:
         """Combine means over `count` samples each into the mean over all the samples."""
         if self.axis_name is None:

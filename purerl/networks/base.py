@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import flax.errors
 import flax.linen as nn
 import jax
 from jax import Array
+from jax.typing import ArrayLike
 
 from purerl.envs.spec import Observation, Spec
 from purerl.kernels.random import fast_random
@@ -16,6 +17,19 @@ from purerl.maths.axes import leading_size
 from purerl.networks.layers import MLP, Encoder
 from purerl.networks.own_modules import unsupported_state
 from purerl.types import Carry, Features, Key, Params, Shape
+
+
+class Units(NamedTuple):
+    """A network's output stands for the value `shift + scale * output`, in reward units."""
+
+    shift: Array
+    scale: Array
+
+    def value(self, output: ArrayLike) -> Array:
+        return self.shift + self.scale * output
+
+    def output(self, value: Array) -> Array:
+        return (value - self.shift) / self.scale
 
 
 class Network(nn.Module, kw_only=True):
@@ -37,6 +51,16 @@ class Network(nn.Module, kw_only=True):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         jax.tree_util.register_static(cls)  # So that jit and vmap take a network as an argument.
+
+    @property
+    def units(self) -> Units:
+        """The `shift` and `scale` of values. Only in an update may they be other than 0 and 1."""
+        return Units(jax.numpy.float32(0), jax.numpy.float32(1))
+
+    @property
+    def error_scale(self) -> Array | None:
+        """The scale of the outputs' errors, if they are in reward units."""
+        return None
 
     @nn.nowrap
     def user_modules(self) -> dict[str, nn.Module]:

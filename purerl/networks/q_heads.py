@@ -44,6 +44,11 @@ class QHead(struct.PyTreeNode):
         """Of the outputs for one action."""
         return ()
 
+    @property
+    def holds_values(self) -> bool:
+        """Whether each output is a return, so that `normalize_values` may shift and scale it."""
+        return type(self) in (QHead, QuantileHead)
+
     def values(self, output: Array) -> Array:
         """The expected returns `[..., actions]`, from `[..., actions, *shape]`."""
         return output

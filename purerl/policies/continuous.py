@@ -10,6 +10,7 @@ from jax import Array
 from purerl.envs.actions import into_space
 from purerl.envs.spec import Observation, global_state_shape
 from purerl.kernels.random import fast_random
+from purerl.networks.base import Units
 from purerl.networks.continuous import ActorAndCritics
 from purerl.policies.base import Decision, Policy
 from purerl.policies.normalization import missing_global_state, network_input
@@ -24,6 +25,7 @@ class ContinuousPolicy(Policy):
 
     network: ActorAndCritics = struct.field(pytree_node=False)
     exploration_noise: Array | None = None
+    units: Units | None = None
 
     def value(self, obs: Features, carry: Carry | None = None) -> Array:
         """The least of the critics' values of the greedy action. SAC's includes later entropy.
@@ -63,4 +65,6 @@ def _value(policy: ContinuousPolicy, carry: Carry, obs: Observation) -> Array:
     if network.global_state_shape not in (None, global_state_shape(policy.spec, obs)):
         raise missing_global_state(policy.spec)
     inputs = network_input(policy.spec, policy.normalizer, obs)
-    return network.values(params["critics"], inputs, network.action(params["actor"], inputs)).min(0)
+    action = network.action(params["actor"], inputs)
+    output = network.values(params["critics"], inputs, action).min(0)
+    return output if policy.units is None else policy.units.value(output)

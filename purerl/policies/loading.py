@@ -8,10 +8,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import safetensors.numpy
 from flax.traverse_util import unflatten_dict
 
 from purerl.envs.spec import Actions, Agent, Bounds, Field, Observation, Part, Spec
+from purerl.networks.base import Units
 from purerl.networks.own_modules import by_role, class_name
 from purerl.networks.q_heads import QHead
 from purerl.policies.actor_critic import ActorCriticPolicy
@@ -19,12 +21,13 @@ from purerl.policies.base import Policy
 from purerl.policies.continuous import ContinuousPolicy
 from purerl.policies.divergence import is_finite
 from purerl.policies.multi_agent import MultiAgentPolicy
-from purerl.policies.normalization import Moments, Normalizer
+from purerl.policies.normalization import Moments, Normalizer, Range
 from purerl.policies.q import QPolicy
 from purerl.policies.saving import DESCRIPTION, WEIGHTS, kind_of, stored_members
 from purerl.storage import files
 from purerl.types import PyTree
 
+_FLOOR_OF_VERSION_2 = np.float32(1e-8)
 _KINDS = {policy._kind: policy for policy in (ActorCriticPolicy, QPolicy, ContinuousPolicy)}
 
 
@@ -84,6 +87,11 @@ def rebuild(
     spec, settings = read_spec(description), _with_tuples(description["network"])
     tree = unflatten_dict({name: jnp.asarray(array) for name, array in arrays.items()}, sep="/")
     tree.setdefault("params", {})
+    if "normalizer" in tree and "stores_variance_floor" not in description:
+        rows = tree["normalizer"]["features"]["0"]["samples"].shape
+        tree["normalizer"]["variance_floor"] = jnp.full(rows, _FLOOR_OF_VERSION_2)
+    if "units" in tree:
+        tree["units"] = Units(**tree["units"])
     tree["normalizer"] = _normalizer(tree.get("normalizer"), spec)
     tree["bounds"] = Bounds(**tree["bounds"]) if "bounds" in tree else None
     if "head" in description:
@@ -166,10 +174,12 @@ def _normalizer(stored: Mapping[str, PyTree] | None, spec: Spec) -> Normalizer |
     if stored is None:
         return None
     global_state = stored.get("global_state", stored.get("world"))  # Its name up to version 2.
+    features = (stored["features"][str(index)] for index in range(len(spec.fields)))
     return Normalizer(
-        tuple(Moments(**stored["features"][str(index)]) for index in range(len(spec.fields))),
+        tuple((Range if "low" in each else Moments)(**each) for each in features),
         global_state and Moments(**global_state),
         stored.get("clip"),
+        stored.get("variance_floor"),
     )
 
 

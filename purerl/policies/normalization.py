@@ -1,4 +1,8 @@
-"""Running moments, and the encoding of raw observations as a network's inputs."""
+"""Running statistics, which take the user's units out of observations and values.
+
+No absolute constant meets the data unless a `variance_floor` is given, so data that is multiplied
+by a power of two standardises to the very same numbers.
+"""
 
 from typing import Any, NamedTuple, Self
 
@@ -6,14 +10,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from purerl.envs.interface import PRIVILEGED_KEY, WORLD_KEY
 from purerl.envs.spec import Field, Observation, Spec
 from purerl.envs.task import Task
 from purerl.maths.axes import ONE_DEVICE, Replicas, along_first, along_last
+from purerl.networks.base import Units
 from purerl.types import PyTree, Shape
 
-_VALUE_VARIANCE_FLOOR = 0.01
+# A standard deviation under this share of the mean is only float32's rounding.
+_ROUNDING = 1e-5
+# With gamma at 1 and no termination, the mean value would be infinite.
+_LONGEST_HORIZON = 1000
+# No TD error of a constant value is larger than this many times the scale.
+_LARGEST_ERROR = 5
+# From this share of a run on, the units stand still, so that a falling rate can catch up with them.
+_SETTLED = 0.7
 
 
 class Moments(NamedTuple):
@@ -22,16 +35,18 @@ class Moments(NamedTuple):
     variance: Array
 
     @classmethod
-    def empty(cls, shape: tuple[int, ...] = ()) -> Self:
-        """No samples yet. Standardising with these changes nothing."""
+    def empty(cls, shape: Shape = (), variance: float = 0) -> Self:
         zeros = jnp.zeros(shape, jnp.float32)
-        return cls(jnp.zeros((), jnp.float32), zeros, zeros + 1)
+        return cls(jnp.zeros((), jnp.float32), zeros, zeros + variance)
 
-    def std(self, variance_floor: float = 1e-8) -> Array:
-        return jnp.sqrt(jnp.maximum(self.variance, variance_floor))
+    def std(self, variance_floor: ArrayLike | None = None) -> Array:
+        if variance_floor is not None:
+            return jnp.sqrt(jnp.maximum(self.variance, variance_floor))
+        return jnp.maximum(_root(self.variance), _ROUNDING * abs(self.mean))
 
-    def standardize(self, values: Array) -> Array:
-        return (values - along_last(self.mean, values)) / along_last(self.std(), values)
+    def standardize(self, values: Array, variance_floor: ArrayLike | None = None) -> Array:
+        mean, std = (along_last(each, values) for each in (self.mean, self.std(variance_floor)))
+        return in_units_of(std, values - mean)
 
     def update(self, batch: Array, counts: Array | None, replicas: Replicas) -> "Moments":
         """Add a batch, which may have any leading axes (Chan et al. 1979).
@@ -58,10 +73,120 @@ class Moments(NamedTuple):
         )
 
 
-def standardize(values: Array, mask: Array | None, replicas: Replicas) -> Array:
+class Range(NamedTuple):
+    """The least and the greatest value so far of each channel of an image."""
+
+    samples: Array
+    low: Array
+    high: Array
+
+    @classmethod
+    def empty(cls, channels: int) -> Self:
+        zeros = jnp.zeros(channels, jnp.float32)
+        return cls(jnp.zeros((), jnp.float32), zeros, zeros)
+
+    def standardize(self, values: Array, variance_floor: ArrayLike | None = None) -> Array:
+        """From 0 to 1."""
+        low, high = (along_last(each, values) for each in (self.low, self.high))
+        return in_units_of(high - low, values - low)
+
+    def update(self, batch: Array, counts: Array | None, replicas: Replicas) -> "Range":
+        counted = jnp.ones(batch.shape[:-3], bool) if counts is None else counts > 0
+        mask, axes = along_first(counted, batch), range(batch.ndim - 1)
+        low = -replicas.max(jnp.where(mask, -batch, -jnp.inf).max(axes))
+        high = replicas.max(jnp.where(mask, batch, -jnp.inf).max(axes))
+        count = replicas.sum(counted.sum())
+        first = (self.samples == 0) & (count > 0)
+        return Range(
+            self.samples + count,
+            jnp.where(first, low, jnp.minimum(self.low, low)),
+            jnp.where(first, high, jnp.maximum(self.high, high)),
+        )
+
+
+class RewardMoments(NamedTuple):
+    """The size of values, estimated from rewards and terminations alone.
+
+    No prediction enters it, so it is right from the first rollout, and cannot feed on the errors of
+    the network that it scales. This is reward centring (Naik et al. 2024, arXiv 2405.09999), with
+    a scale.
+
+    Attributes:
+        horizons: The sum of `1 - discount` over all steps, where a termination's discount is 0.
+        mean: The sum of rewards over `horizons`: the constant value whose mean TD error is 0.
+        variance: The sum of that value's squared TD errors, over `horizons`.
+        largest: The largest of those errors.
+    """
+
+    horizons: Array
+    mean: Array
+    variance: Array
+    largest: Array
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(*[jnp.zeros((), jnp.float32)] * 4)
+
+    @classmethod
+    def of(cls, units: Units, steps: ArrayLike, gamma: ArrayLike, optimism: ArrayLike = 0) -> Self:
+        """Moments that give `units`, with the weight of that many steps."""
+        horizons = jnp.full_like(units.scale, steps * _decay(gamma))
+        return cls(
+            horizons, units.shift - optimism * units.scale, units.scale**2, jnp.zeros_like(horizons)
+        )
+
+    def units(self, optimism: ArrayLike = 0) -> Units:
+        """An output of 0 stands for a value `optimism` scales above the mean."""
+        least = jnp.maximum(self.largest / _LARGEST_ERROR, 10 * _ROUNDING * abs(self.mean))
+        scale = jnp.maximum(_root(self.variance), least)
+        # While every reward is 0, runs in all units are the same run, so any scale will do.
+        scale = jnp.where(scale == 0, 1, scale)
+        return Units(self.mean + optimism * scale, scale)
+
+    def update(
+        self,
+        reward: Array,
+        terminated: Array,
+        counts: Array | None,
+        gamma: ArrayLike,
+        replicas: Replicas = ONE_DEVICE,
+        progress: ArrayLike = 0,
+    ) -> "RewardMoments":
+        """Add steps, of which `counts` may mask some. `progress` is the share of the run done."""
+        decay = jnp.where(terminated, 1, _decay(gamma))
+        if counts is not None:
+            reward, decay = jnp.where(counts, reward, 0), jnp.where(counts, decay, 0)
+        added, earned = replicas.sum((decay.sum(), reward.sum()))
+        horizons = self.horizons + added
+        weight = jnp.less(progress, _SETTLED) / jnp.where(horizons == 0, 1, horizons)
+        mean = self.mean + weight * (earned - added * self.mean)
+        # Computed twice, it may round differently, and then its maximum's derivative is NaN.
+        error = jax.lax.optimization_barrier(reward - decay * mean)
+        variance = self.variance + weight * (replicas.sum((error**2).sum()) - added * self.variance)
+        largest = jnp.maximum(self.largest, replicas.max(abs(error).max()))
+        return RewardMoments(horizons, mean, variance, largest)
+
+
+def standardize(
+    values: Array, mask: Array | None, replicas: Replicas, variance_floor: ArrayLike | None = None
+) -> Array:
     """Mean 0 and variance 1. A lone value stays as it is, since centring would erase it."""
     moments = Moments.empty().update(values, mask, replicas)
-    return jnp.where(moments.samples > 1, moments.standardize(values), values)
+    return jnp.where(moments.samples > 1, moments.standardize(values, variance_floor), values)
+
+
+def in_units_of(scale: Array, values: Array) -> Array:
+    """`values / scale`. Where the scale is 0, any value but 0 counts as one unit."""
+    return jnp.where(scale == 0, jnp.sign(values), values / jnp.where(scale == 0, 1, scale))
+
+
+def _decay(gamma: ArrayLike) -> Array:
+    return jnp.maximum(1 - gamma, 1 / _LONGEST_HORIZON)
+
+
+def _root(variance: Array) -> Array:
+    """A square root whose derivative at 0 is finite."""
+    return jnp.where(variance <= 0, 0, jnp.sqrt(jnp.where(variance <= 0, 1, variance)))
 
 
 class Normalizer(NamedTuple):
@@ -70,19 +195,46 @@ class Normalizer(NamedTuple):
     `Normalizer.empty(spec)` has seen nothing, and `update(spec, obs)` adds raw observations.
     """
 
-    features: tuple[Moments, ...]
+    features: tuple[Moments | Range, ...]
     global_state: Moments | None
     clip: Array | None
+    variance_floor: Array | None = None
 
     @classmethod
     def empty(
-        cls, spec: Spec, global_state_shape: Shape | None = None, clip: float | None = None
+        cls,
+        spec: Spec,
+        global_state_shape: Shape | None = None,
+        clip: float | None = None,
+        variance_floor: float | None = None,
+        image_scaling: str = "range",
     ) -> Self:
+        """The last three arguments are a config's. `of_config` passes them."""
+
+        def moments(shape: Shape) -> Moments:
+            return Moments.empty(shape, variance=0 if variance_floor is None else 1)
+
+        def of_field(field: Field) -> Moments | Range:
+            by_range = len(field.encoded_shape) == 3 and image_scaling == "range"
+            return (
+                Range.empty(field.encoded_shape[-1]) if by_range else moments(field.encoded_shape)
+            )
+
         return cls(
-            tuple(Moments.empty(field.encoded_shape) for field in spec.fields),
-            None if global_state_shape is None else Moments.empty(global_state_shape),
-            None if clip is None else jnp.array(clip, jnp.float32),
+            tuple(map(of_field, spec.fields)),
+            None if global_state_shape is None else moments(global_state_shape),
+            *jax.tree.map(jnp.float32, (clip, variance_floor)),
         )
+
+    @classmethod
+    def of_config(
+        cls, config: Any, spec: Spec, global_state_shape: Shape | None = None
+    ) -> Self | None:
+        """The empty one that a config asks for, or None without `normalize_observations`."""
+        if not config.normalize_observations:
+            return None
+        settings = (config.observation_clip, config.variance_floor, config.image_scaling)
+        return cls.empty(spec, global_state_shape, *settings)
 
     def update(self, spec: Spec, raw: Observation, replicas: Replicas = ONE_DEVICE) -> Self:
         obs = network_input(spec, None, raw)
@@ -102,30 +254,9 @@ class Normalizer(NamedTuple):
         """Another normaliser's moments, under this one's clip."""
         return earlier._replace(clip=self.clip)
 
-    def standardize(self, moments: Moments, values: Array) -> Array:
-        values = moments.standardize(values)
+    def standardize(self, moments: Moments | Range, values: Array) -> Array:
+        values = moments.standardize(values, self.variance_floor)
         return values if self.clip is None else jnp.clip(values, -self.clip, self.clip)
-
-
-class Statistics(NamedTuple):
-    """An actor-critic's running moments. Those that are switched off stay empty."""
-
-    observations: Normalizer | None
-    returns: Moments
-    running_returns: Moments
-
-    @classmethod
-    def empty(cls, observations: Normalizer | None) -> Self:
-        return cls(observations, Moments.empty(), Moments.empty())
-
-    def value_units(self) -> tuple[Array, Array]:
-        """The shift and scale from the critic's output to a return of normalised rewards."""
-        return self.returns.mean, self.returns.std(_VALUE_VARIANCE_FLOOR)
-
-    def reward_units(self) -> tuple[Array, Array]:
-        """The shift and scale from the critic's output to the environment's own rewards."""
-        (shift, scale), reward_scale = self.value_units(), self.running_returns.std()
-        return reward_scale * shift, reward_scale * scale
 
 
 def network_input(spec: Spec, normalizer: Normalizer | None, raw: Observation) -> Observation:

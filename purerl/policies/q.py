@@ -13,6 +13,7 @@ from purerl.envs.agent_axis import own_actions
 from purerl.envs.spec import Observation
 from purerl.kernels.random import fast_random
 from purerl.maths.distributions import best, chosen
+from purerl.networks.base import Units
 from purerl.networks.q_heads import QHead, no_distribution
 from purerl.networks.q_network import QNetwork
 from purerl.policies.base import Decision, Policy
@@ -30,6 +31,7 @@ class QPolicy(Policy):
     head: QHead
     epsilon: Array
     tail_fraction: Array | None = None
+    units: Units | None = None
 
     def q_values(self, obs: Features, carry: Carry | None = None) -> PyTree:
         """The expected return of each action, `[..., actions]`; for a team, by agent name.
@@ -81,7 +83,7 @@ class QPolicy(Policy):
     def decide(self, carry: Carry, obs: Observation, noise: Array | None) -> Decision:
         carry, output = _step(self, carry, obs)
         scores = self.head.values(output)
-        value = chosen(scores, best(scores, obs.legal))
+        value = _in_reward_units(self, chosen(scores, best(scores, obs.legal)))
         if self.tail_fraction is not None:
             scores = self.head.lower_tail(output, self.tail_fraction)
         if noise is not None:
@@ -105,4 +107,8 @@ def _step(policy: QPolicy, carry: Carry, obs: Observation) -> tuple[Carry, Array
 
 
 def _outputs(policy: QPolicy, carry: Carry, obs: Observation) -> Array:
-    return _step(policy, carry, obs)[1]
+    return _in_reward_units(policy, _step(policy, carry, obs)[1])
+
+
+def _in_reward_units(policy: QPolicy, output: Array) -> Array:
+    return output if policy.units is None else policy.units.value(output)

@@ -57,6 +57,7 @@ def describe(policy: PyTree) -> dict[str, object]:
         "network": policy.network.settings(),
         "own_modules": {role: class_name(module) for role, module in modules.items()},
         "options": _static_fields(policy),
+        "stores_variance_floor": True,
     }
     if hasattr(policy, "head"):
         description["head"] = {"kind": kind_of(type(policy.head)), **_static_fields(policy.head)}

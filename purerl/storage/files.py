@@ -16,7 +16,7 @@ StrPath = str | os.PathLike[str]
 JsonObject = dict[str, Any]
 
 PARTIAL_SUFFIX = ".partial"
-VERSIONS = {"policy": 3, "run": 2, "results": 3, "checkpoint": 3, "config": 1, "episodes": 1}
+VERSIONS = {"policy": 3, "run": 3, "results": 3, "checkpoint": 3, "config": 2, "episodes": 1}
 
 
 def as_path(path: StrPath) -> Path:

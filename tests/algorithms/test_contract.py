@@ -67,6 +67,8 @@ def test_a_lone_run_with_other_logging_trains_alike(algorithm):
 def test_every_float_can_be_swept_and_the_program_is_portable(algorithm):
     config = everything_on(algorithm)
     floats = [name for name, (kind, _) in fields.field_types(type(config)).items() if kind is float]
+    if algorithm == "c51":
+        floats.remove("v_max")  # With both ends given, `optimism` has no effect.
 
     def trial(values):
         return purerl.make_train(dataclasses.replace(config, **values), env=wide_env(algorithm))(
@@ -138,12 +140,16 @@ def test_every_field_changes_the_computation(algorithm):
     names -= fields.field_types(parent).keys() if parent else set()
     if algorithm == "vdn":
         names.remove("share_parameters")  # Its other value is in test_teams.py.
+    base = base.resolved(setup)
     program(base)
     before = program(base)
     assert before == program(base)
     changed = {
         name: dataclasses.replace(base, **{name: another_value(base, name)}) for name in names
     }
+    if "rescale_critic" in changed:
+        rescaled = dataclasses.replace(changed.pop("rescale_critic"), value_moments="returns")
+        assert program(rescaled) != program(changed["value_moments"])
     assert [name for name, config in changed.items() if program(config) == before] == []
 
 
@@ -201,9 +207,8 @@ def test_counts_pass_two_to_the_31():
 def test_a_mapping_is_a_config_and_stays_as_it_was():
     mapping = {"algorithm": "QR-DQN", "env": "CartPole-v1", "total_timesteps": "5e4"}
     before = dict(mapping)
-    assert purerl.make_algorithm(mapping).config == purerl.QRDQNConfig(
-        env="CartPole-v1", total_timesteps=50_000
-    )
+    config = purerl.QRDQNConfig(env="CartPole-v1", total_timesteps=50_000)
+    assert purerl.make_algorithm(mapping).config == config.resolved(make_setup(config))
     assert mapping == before
 
 

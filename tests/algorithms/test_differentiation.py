@@ -16,7 +16,12 @@ from tests.toys import KEY, Toy, clock, pieces, quickly, small
         ("a2c", "gamma", 0.8, {"env": "Pendulum-v1", "optimizer": "adam"}),
         ("ippo", "learning_rate", 0.002, {}),
         ("td3", "gamma", 0.8, {"optimizer": "rmsprop"}),
-        ("qrdqn", "gamma", 0.8, {"num_quantiles": 3, "env": None, "optimizer": "rmsprop"}),
+        (
+            "qrdqn",
+            "gamma",
+            0.8,
+            {"num_quantiles": 3, "env": None, "optimizer": "rmsprop", "kappa": 5},
+        ),
     ],
 )
 def test_derivatives_through_training_match_finite_differences(algorithm, field, value, options):
@@ -33,7 +38,7 @@ def test_derivatives_through_training_match_finite_differences(algorithm, field,
         return sum(jnp.sin(3 * leaf).sum() for leaf in jax.tree.leaves(params))
 
     forward = quickly(lambda x: jax.jvp(outcome, (x,), (jnp.ones(()),)))
-    step = 0.02 * value
+    step = 0.01 * value
     difference = float(forward(value + step)[0] - forward(value - step)[0]) / (2 * step)
     assert abs(difference) > 0.005
     assert forward(value)[1] == pytest.approx(difference, rel=0.03)
@@ -70,7 +75,7 @@ def test_where_no_episode_ends_only_the_means_over_episodes_are_nan():
 
 def test_an_optimizer_may_read_the_loss():
     plateau = optax.chain(optax.sgd(0.1), optax.contrib.reduce_on_plateau())
-    config = purerl.A2CConfig(env="CartPole-v1")
+    config = purerl.A2CConfig(env="CartPole-v1", num_minibatches=1)
     algorithm = purerl.make_algorithm(config, optimizer=plateau)
     state, metrics = quickly(lambda: algorithm.step(algorithm.init(KEY)))()
     best = optax.tree.get(state.agent.learner.opt_state, "best_value")

@@ -17,13 +17,13 @@ import purerl
 from purerl.algorithms import a2c, ppo
 from purerl.arguments import make_setup
 from purerl.core import on_policy
-from purerl.core.on_policy import Batch
+from purerl.core.on_policy import Batch, Statistics
 from purerl.core.rollout import Rollout
 from purerl.core.train_state import descend
 from purerl.envs.spec import Observation
 from purerl.maths.distributions import Categorical
 from purerl.networks.actor_critic import Prediction
-from purerl.policies.normalization import Moments, Statistics
+from purerl.policies.normalization import Moments
 from tests.toys import KEY, Toy, assert_close, assert_same, clock, on, row, small, team, train
 
 
@@ -83,7 +83,8 @@ def estimate(output, reward, terminated, alive=None, returns=None):
 
 
 def of(returns):
-    return Statistics(None, returns or Moments.empty(), Moments.empty())
+    unit = Moments.empty(variance=1)
+    return Statistics(None, returns or unit, unit).value_units(purerl.PPOConfig())
 
 
 def table_parts(config, optimizer):
@@ -101,7 +102,7 @@ def test_value_normalisation_is_undone():
     returns = Moments(jnp.float32(9), jnp.float32(100), jnp.float32(100))
     assert estimate([0.5], [110.0], [True], returns=returns) == 5
     assert estimate([0.5], [105.0], [False], returns=returns) == 52.5
-    assert of(returns._replace(variance=0.0)).value_units()[1] == pytest.approx(0.1)
+    assert of(returns._replace(variance=0.0)).scale == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize(
@@ -109,12 +110,15 @@ def test_value_normalisation_is_undone():
     [({}, None, 0.4), ({"learning_rate": 0}, None, 1), ({}, optax.sgd(0), 1)],
 )
 def test_a_larger_variance_of_returns_shrinks_a_critic_that_is_learning(fields, optimizer, factor):
-    config = purerl.A2CConfig(env="CartPole-v1", **fields)
+    popart = {"value_moments": "returns", "rescale_critic": optimizer is None}
+    config = purerl.A2CConfig(env="CartPole-v1", **popart, **fields)
     before, after = (of(Moments(*jnp.array([9.0, 1, variance]))) for variance in (4, 25))
     kernel, bias, actor, output = jnp.array([5.0, 10, 1, 2])
     params = {"critic_output": {"kernel": kernel, "bias": bias}, "actor": actor}
     learner, parts = purerl.TrainState(params, None, 0), table_parts(config, optimizer)
-    learner, output_now = on_policy.rescale_critic(learner, output, before, after, parts)
+    learner, output_now = on_policy.rescale_critic(
+        learner, output, before.scale / after.scale, parts
+    )
     layer = {"kernel": factor * kernel, "bias": factor * bias}
     assert_close(
         (learner.params, output_now), ({"critic_output": layer, "actor": actor}, factor * output)
@@ -275,7 +279,7 @@ def test_ippo_with_one_agent_is_ppo():
         return {"b": obs}, state, {"b": reward}, {"b": over, "__all__": over}, {"truncated": over}
 
     solo.reset, solo.step_env = reset, step_env
-    single = small("ppo", env=None)
+    single = small("ppo", env=None, activation="tanh", learning_rate=0.002)
     multiple = purerl.IPPOConfig(agent_ids=False, **dataclasses.asdict(single))
     assert_close(train(multiple, env=solo).policy.params, train(single, env=toy).policy.params)
 

@@ -91,7 +91,7 @@ def test_a_jitted_update_follows_each_members_hyperparameters_and_compiles_once(
     learner, batch, parts = ppo_inputs(optimizer_eps=1e-12)
 
     def at_rate(rate):
-        config = dataclasses.replace(parts.config, learning_rate=rate)
+        config = dataclasses.replace(parts.config, learning_rate=rate, learning_rate_warmup=None)
         return extend.on_policy.make_parts(config, parts.setup)
 
     rates, update = jnp.array([0.01, 0.03]), jax.jit(ppo.update)
@@ -167,7 +167,7 @@ def test_a_ppo_step_enters_few_files_and_nothing_multi_agent(env):
 
 
 def test_a_configs_leaves_are_its_floats():
-    config = purerl.DQNConfig(env="CartPole-v1", gamma=0.5, learning_rate=purerl.linear(1, 0))
+    config = purerl.DQNConfig(batch_size=64, gamma=0.5, learning_rate=purerl.linear(1, 0))
     doubled = jax.tree.map(lambda leaf: 2 * leaf, config)
     assert (doubled.gamma, doubled.tau, doubled.huber_delta) == (1, 2, None)
     assert (doubled.batch_size, doubled.learning_rate) == (64, purerl.linear(1, 0))

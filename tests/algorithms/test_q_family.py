@@ -24,6 +24,8 @@ from tests.toys import KEY, Toy, assert_close, clock, normal, on, quickly, repla
 class Table:
     """A network whose parameters are its outputs."""
 
+    units = purerl.extend.Units(0, 1)
+
     def predict(self, params, obs, levels=None):
         return params[obs.features]
 
@@ -241,7 +243,7 @@ def test_a_whole_network_for_iqn_is_given_the_levels():
         def __call__(self, obs, levels):
             return nn.Dense(2)(obs)[..., None] + levels[:, None]
 
-    config = purerl.IQNConfig(num_quantiles=2, total_timesteps=1_016)
+    config = purerl.IQNConfig(num_quantiles=2, total_timesteps=64, normalize_values=False)
     quantiles = on(Toy(), config, network=Linear()).policy.quantiles([1.0])
     assert_allclose(np.diff(quantiles), 0.5, atol=1e-5)
 

@@ -133,3 +133,9 @@ def test_what_they_cannot_train_is_refused():
         small("vdn", share_parameters=False)
     with pytest.warns(UserWarning, match="adversary and agent as one team"):
         purerl.make_train(small("vdn", env="MPE_simple_push_v3"))
+
+
+@pytest.mark.learning
+def test_qmix_finds_the_best_payoff_with_its_defaults(optimized):
+    policy = on(TwoSteps(), purerl.QMIXConfig(total_timesteps=20_000)).policy
+    assert_allclose(purerl.evaluate(policy, TwoSteps(), KEY, 1).returns, [[8, 8]])

@@ -25,7 +25,7 @@ def test_numbers_as_typed(typed):
         ({"total_timesteps": math.nan}, "total_timesteps must be a finite number"),
         ({"total_timesteps": "1e999999999"}, "total_timesteps must be a finite number"),
         ({"total_timesteps": True}, "total_timesteps must be a number"),
-        ({"total_timesteps": 10}, "less than one iteration"),
+        ({"total_timesteps": 10, "num_envs": 16}, "less than one iteration"),
         ({"total_timesteps": 1e15}, "iterations or updates"),
         ({"learning_rte": 1}, "did you mean 'learning_rate'"),
         ({"lr": 1}, "did you mean 'learning_rate'"),
@@ -47,12 +47,21 @@ def test_numbers_as_typed(typed):
         ({"hidden_sizes": 64}, "hidden_sizes must be a list"),
         ({"hidden_sizes": [64, 0]}, "hidden_sizes must be at least 1"),
         ({"layer_norm": "maybe"}, "layer_norm must be true or false"),
-        ({"num_minibatches": 7}, "num_minibatches is 7, which does not divide"),
-        ({"num_minibatches": 32, "recurrent_size": 4}, "sequences whole"),
+        ({"num_minibatches": 7, "num_steps": 8}, "num_minibatches is 7, which does not divide"),
+        ({"num_minibatches": 32, "num_envs": 16, "recurrent_size": 4}, "sequences whole"),
         ({"algorithm": "dqm"}, "did you mean 'dqn'"),
-        ({"algorithm": "dqn", "buffer_size": 10}, "batch_size is .* more than buffer_size"),
-        ({"algorithm": "dqn", "buffer_size": 500}, "learning_starts is .* more than buffer_size"),
-        ({"algorithm": "dqn", "total_timesteps": 1000}, "leaving no iteration"),
+        (
+            {"algorithm": "dqn", "buffer_size": 10, "batch_size": 64},
+            "batch_size is .* more than buffer_size",
+        ),
+        (
+            {"algorithm": "dqn", "buffer_size": 500, "learning_starts": 1000},
+            "learning_starts is .* more than buffer_size",
+        ),
+        (
+            {"algorithm": "dqn", "total_timesteps": 1000, "learning_starts": 1000},
+            "leaving no iteration",
+        ),
         ({"algorithm": "dqn", "buffer_size": 1e12}, "buffer_size .* GiB"),
         ({"algorithm": "qrdqn", "env": "Pendulum-v1"}, "continuous actions.* use a2c or ppo"),
         ({"env": "MPE_simple_spread_v3"}, "use ippo or mappo"),
@@ -98,7 +107,7 @@ def test_files_as_people_save_them(tmp_path, name, content):
 
 def test_what_only_looks_ambiguous_is_read(tmp_path):
     (tmp_path / "a.yaml").write_text(
-        "algorithm: a2c\nformat_version: '1'\nhidden_sizes: [256,256,]\nmax_grad_norm: 10.000\n"
+        "algorithm: a2c\nformat_version: '2'\nhidden_sizes: [256,256,]\nmax_grad_norm: 10.000\n"
         "env_kwargs: {gravity: 5.000, corner: [0,0]}"
     )
     assert purerl.load_config(tmp_path / "a.yaml") == purerl.A2CConfig(

@@ -51,6 +51,18 @@ def test_ppo_is_the_same_experiment_with_nothing_to_tell():
         max_grad_norm=2,
         normalize_observations=False,
         normalize_values=False,
+        hidden_sizes=(64, 64),
+        activation="tanh",
+        torso_sizes=(),
+        layer_norm=False,
+        conv_channels=(16,),
+        image_encoder="pooled",
+        image_scaling="standard",
+        variance_floor=1e-8,
+        optimism=0,
+        learning_rate_warmup=None,
+        log_std_init=0,
+        mean_activation=None,
     )
     assert imported(PPO, "ppo") == (expected, "")
 

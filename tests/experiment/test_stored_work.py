@@ -60,7 +60,7 @@ def test_every_flipped_bit_is_refused(tmp_path, name):
 
 
 def test_a_file_cannot_shed_its_checksum_by_claiming_version_1(tmp_path):
-    text = files.to_json("run", {}).replace(b'"version": 2', b'"version": 1')
+    text = files.to_json("run", {}).replace(b'"version": 3', b'"version": 1')
     with pytest.raises(ValueError, match="checksum is wrong"):
         files.from_json("run", text, tmp_path)
 
@@ -109,7 +109,7 @@ def test_any_path_resumes(version_1, tmp_path, monkeypatch, name):
         shutil.move(arrays, astray)
     fit(**OWN, out=name, callbacks=[after(3)])
     assert_array_equal(fit(**OWN, out=name).metrics["total"], TOTALS)
-    assert json.loads((tmp_path / name / "run.json").read_text())["version"] == 2
+    assert json.loads((tmp_path / name / "run.json").read_text())["version"] == 3
 
 
 def test_the_longest_file_name_can_be_written(tmp_path):

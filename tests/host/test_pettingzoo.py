@@ -10,8 +10,8 @@ from PIL import Image
 import purerl
 from purerl.core.on_policy import value_steps
 from purerl.envs.registry import load_task
+from purerl.extend import Units
 from purerl.networks.actor_critic import Prediction
-from purerl.policies.normalization import Statistics
 from tests.host.simulated import OPEN, rollout_of
 from tests.toys import KEY, quickly, small
 
@@ -61,7 +61,7 @@ def test_the_dead_end_and_the_stopped_bootstrap():
     rollout, _ = rollout_of(Pair, 2, num_envs=1)
     assert_array_equal(rollout.obs.features["time"], 0)
     assert rollout.obs.alive.all()
-    _, valued = value_steps({}, Statistics.empty(None), jax.device_put(rollout), ValueOfFour())
+    _, valued = value_steps({}, Units(0, 1), jax.device_put(rollout), ValueOfFour())
     assert (valued.reward + 0.5 * valued.next_value)[:, 0].tolist() == [[1, 3], [1, 3]]
 
 

@@ -13,6 +13,8 @@ import safetensors.numpy
 
 import purerl
 from purerl.cli import main
+from purerl.configs.names import as_config
+from purerl.configs.release_defaults import with_release_defaults
 from purerl.experiment import given
 from tests.storage import cases, cases_v2
 
@@ -38,7 +40,7 @@ def weights(folder):
         f"{file.relative_to(folder)}: {name}".replace("/world/", "/global_state/"): array
         for file in folder.rglob("results.safetensors")
         for name, array in safetensors.numpy.load_file(file).items()
-        if name.startswith(("policy/", "best/"))
+        if name.startswith(("policy/", "best/")) and not name.endswith("variance_floor")
     }
 
 
@@ -69,7 +71,10 @@ def test_stored_logs_open_whole(stored, name):
 
 @pytest.mark.parametrize("name", cases_v2.CASES)
 def test_stored_configs_open_whole(stored, name):
-    assert purerl.load_config(stored / name / "half" / "config.yaml") == CASES[name]["config"]
+    file, asked = stored / name / "half" / "config.yaml", CASES[name]["config"]
+    # The script's own fields, over the defaults of that version, give the same config.
+    chosen = {field: getattr(asked, field) for field in (*asked._chosen(), "algorithm")}
+    assert purerl.load_config(file) == as_config(with_release_defaults(chosen))
 
 
 def test_a_stored_best_policy_opens(stored):

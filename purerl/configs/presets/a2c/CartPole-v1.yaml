@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: a2c
 env: CartPole-v1
 total_timesteps: 300_000

@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: a2c
 env: Pendulum-v1
 total_timesteps: 1_000_000

@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: c51
 env: CartPole-v1
 total_timesteps: 100_000

@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: ippo
 env: MPE_simple_spread_v3
 total_timesteps: 2_000_000

@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: ippo
 env: overcooked
 env_kwargs: {layout: cramped_room}

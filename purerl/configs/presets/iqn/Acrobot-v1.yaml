@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: iqn
 env: Acrobot-v1
 total_timesteps: 200_000

@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: mappo
 env: SMAX_3m
 total_timesteps: 1_500_000

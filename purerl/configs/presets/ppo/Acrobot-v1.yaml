@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: ppo
 env: Acrobot-v1
 total_timesteps: 500_000

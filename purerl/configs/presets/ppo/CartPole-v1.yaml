@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: ppo
 env: CartPole-v1
 total_timesteps: 100_000

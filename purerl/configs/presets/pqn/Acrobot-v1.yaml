@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: pqn
 env: Acrobot-v1
 num_steps: 32

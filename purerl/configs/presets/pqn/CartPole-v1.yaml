@@ -1,2 +1,3 @@
+format_version: 1
 algorithm: pqn
 env: CartPole-v1

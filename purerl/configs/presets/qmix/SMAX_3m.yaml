@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: qmix
 env: SMAX_3m
 total_timesteps: 3_000_000

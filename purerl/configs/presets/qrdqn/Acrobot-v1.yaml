@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: qrdqn
 env: Acrobot-v1
 num_quantiles: 10

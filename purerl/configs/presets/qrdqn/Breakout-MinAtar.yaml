@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: qrdqn
 env: Breakout-MinAtar
 total_timesteps: 5_000_000

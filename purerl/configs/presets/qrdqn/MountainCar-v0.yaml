@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: qrdqn
 env: MountainCar-v0
 total_timesteps: 200_000

@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: td3
 env: Pendulum-v1
 total_timesteps: 20_000

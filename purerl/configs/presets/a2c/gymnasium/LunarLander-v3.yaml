@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: a2c
 env: gymnasium:LunarLander-v3
 num_steps: 32

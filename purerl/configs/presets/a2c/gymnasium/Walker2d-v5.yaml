@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: a2c
 env: gymnasium:Walker2d-v5
 total_timesteps: 1_000_000

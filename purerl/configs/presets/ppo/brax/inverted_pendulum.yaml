@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: ppo
 env: brax:inverted_pendulum
 total_timesteps: 200_000

@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: ppo
 env: gymnasium:HalfCheetah-v5
 total_timesteps: 1_000_000

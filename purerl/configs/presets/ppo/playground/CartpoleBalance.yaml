@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: ppo
 env: playground:CartpoleBalance
 total_timesteps: 500_000

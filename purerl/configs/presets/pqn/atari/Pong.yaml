@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: pqn
 env: atari:Pong
 total_timesteps: 1_500_000

@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: qrdqn
 env: gymnasium:LunarLander-v3
 total_timesteps: 300_000

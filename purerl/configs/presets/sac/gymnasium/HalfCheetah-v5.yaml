@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: sac
 env: gymnasium:HalfCheetah-v5
 total_timesteps: 100_000

@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: sac
 env: playground:CartpoleBalance
 total_timesteps: 400_000

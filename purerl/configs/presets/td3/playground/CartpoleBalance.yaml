@@ -1,3 +1,4 @@
+format_version: 1
 algorithm: td3
 env: playground:CartpoleBalance
 total_timesteps: 400_000

@@ -1,0 +1,152 @@
+"""Fields that are left at "auto"."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import pytest
+from gymnax.environments import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+
+import purerl
+from purerl.algorithms import CONFIGS
+from purerl.cli import main
+from purerl.configs.files import to_mapping
+from purerl.core import defaults
+from purerl.extend import make_setup
+from tests.toys import CONTINUOUS, KEY, SEVERAL_AGENTS, Toy, quickly, team
+
+
+@functools.cache
+def setup_of(algorithm):
+    if algorithm in SEVERAL_AGENTS:
+        return make_setup(purerl.Config(), env=team())
+    return make_setup(
+        purerl.Config(env="Pendulum-v1" if algorithm in CONTINUOUS else "CartPole-v1")
+    )
+
+
+def resolved(algorithm, **values):
+    return CONFIGS[algorithm](**values).resolved(setup_of(algorithm))
+
+
+def on(env, config, **pieces):
+    return config.resolved(make_setup(config, env=env, **pieces))
+
+
+@pytest.mark.parametrize("algorithm", CONFIGS)
+@given(
+    budget=st.integers(3, 30).flatmap(lambda power: st.integers(2**power, 2 ** (power + 1))),
+    num_envs=st.none() | st.integers(1, 5000),
+)
+def test_any_budget_resolves_and_what_was_set_stays(algorithm, budget, num_envs):
+    chosen = {"total_timesteps": budget + 64 + 10 * (num_envs or 0)}
+    chosen |= {"num_envs": num_envs} if num_envs else {}
+    asked, config = CONFIGS[algorithm](**chosen), resolved(algorithm, **chosen)
+    assert "auto" not in to_mapping(config).values()
+    assert to_mapping(config).items() >= chosen.items()
+    assert config.num_iterations > 0
+    if budget < 2**21:  # With more, the number of environments depends on where they run.
+        assert asked.num_iterations == config.num_iterations
+    assert config.resolved(setup_of(algorithm)) == config
+
+
+@pytest.mark.parametrize("algorithm", CONFIGS)
+def test_more_environments_get_as_many_updates(algorithm):
+    few, many = (resolved(algorithm, total_timesteps=500_000, num_envs=n) for n in (16, 1024))
+    assert 2 / 3 < many.num_updates / few.num_updates < 3 / 2
+
+
+def test_sizes_follow_the_budget_and_the_rate_the_width():
+    short, long = (resolved("qrdqn", total_timesteps=budget) for budget in (10**5, 10**8))
+    for name in ("num_envs", "batch_size", "buffer_size", "learning_starts"):
+        assert getattr(long, name) >= 10 * getattr(short, name)
+    assert long.epsilon_decay_timesteps == 10**8 // 5
+    narrow, wide = (resolved("ppo", hidden_sizes=(width, width)) for width in (64, 256))
+    assert wide.learning_rate == pytest.approx(narrow.learning_rate / 2, rel=0.05)
+
+
+def test_derived_sizes_fit_those_that_were_set():
+    assert resolved("ppo", num_minibatches=7).timesteps_per_iteration % 7 == 0
+    assert resolved("ppo", num_minibatches=7, recurrent_size=4).num_envs % 7 == 0
+    assert resolved("dqn", buffer_size=50).batch_size <= 50
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "expected"),
+    [
+        ((10, 10, 4), bool, ("pooled", (), True)),
+        ((32, 32, 3), jnp.uint8, ("pooled", (16,), True)),
+        ((84, 84, 4), jnp.float32, ("pooled", (16,), True)),
+        ((84, 84, 4), jnp.uint8, ("nature", (16,), False)),
+    ],
+)
+def test_an_image_gets_the_encoder_for_its_size(shape, dtype, expected):
+    config = on(Toy(observe=lambda state: jnp.ones(shape, dtype)), purerl.DQNConfig())
+    assert (config.image_encoder, config.conv_channels, config.normalize_observations) == expected
+    assert 8 * config.buffer_size * jnp.ones(shape).size <= 1.01 * 2**30 or shape[0] == 84
+
+
+def test_a_teams_horizon_is_its_time_limit_up_to_a_hundred_steps():
+    def gamma(**attributes):
+        env = team()
+        vars(env).update(attributes)
+        return on(env, purerl.IPPOConfig()).gamma
+
+    assert [gamma(), gamma(max_steps=50), gamma(max_steps=1000)] == [0.99, 0.98, 0.99]
+
+
+def test_a_count_that_the_environment_decides_is_not_guessed():
+    with pytest.raises(defaults.NeedsEnvironment, match=r"make_algorithm\(config\).config"):
+        _ = purerl.SACConfig().num_updates
+
+
+def test_arithmetic_on_auto_says_where_the_value_is():
+    for compute in (lambda auto: 2 * auto, lambda auto: jnp.ones(2) * auto, lambda auto: 8 // auto):
+        with pytest.raises(ValueError, match=r"config.resolved\(setup\)"):
+            compute(purerl.PPOConfig().num_envs)
+
+
+def test_the_network_follows_a_policy_that_training_starts_from():
+    env, settings = Toy(actions=spaces.Discrete(3)), {"hidden_sizes": (5,), "layer_norm": False}
+    earlier = purerl.make_algorithm(purerl.DQNConfig(normalize_values=False, **settings), env=env)
+    policy = earlier.policy(quickly(earlier.init)(KEY))
+    config = purerl.make_algorithm(purerl.DQNConfig(), env=env, init=policy).config
+    assert (config.hidden_sizes, config.layer_norm, config.normalize_values) == ((5,), False, False)
+
+
+def test_auto_is_static_under_jit_and_is_accepted_as_text():
+    config = purerl.PPOConfig(learning_rate=" Auto", hidden_sizes="auto")
+    assert config == purerl.PPOConfig()
+    assert jax.jit(lambda config: config)(config).learning_rate == "auto"
+
+
+def test_the_command_prints_the_resolved_config(capsys, tmp_path):
+    main(["config", "sac", "--env", "Pendulum-v1", "--no-preset", "--hidden-sizes", "auto"])
+    (tmp_path / "shown.yaml").write_text(capsys.readouterr().out)
+    assert purerl.load_config(tmp_path / "shown.yaml") == resolved("sac", env="Pendulum-v1")
+
+
+def test_a_run_shows_its_values_and_keeps_them_when_the_rules_change(tmp_path, monkeypatch):
+    config = purerl.A2CConfig(env="CartPole-v1", total_timesteps=512, num_logs=2)
+    first = purerl.fit(config, out=tmp_path, progress=False, callbacks=[lambda run: True])
+    assert first.config == purerl.make_algorithm(config).config != config
+    assert purerl.load_config(tmp_path / "config.yaml") == first.config
+
+    monkeypatch.setattr(defaults.A2C, "_base_rate", 1.0)
+    assert purerl.make_algorithm(config).config != first.config
+    for same in (config, first.config):
+        run = purerl.fit(same, out=tmp_path, progress=False)
+        assert run.finished and run.config == first.config
+    with pytest.raises(FileExistsError, match="learning_rate"):
+        purerl.fit(dataclasses.replace(config, learning_rate=0.5), out=tmp_path, progress=False)
+
+
+def test_each_point_of_a_sweep_derives_its_own(tmp_path):
+    config = purerl.DQNConfig(env="CartPole-v1", total_timesteps=256, num_logs=1)
+    purerl.fit(config, sweep={"num_envs": [8, 32]}, out=tmp_path, progress=False)
+    run = purerl.load_run(tmp_path)
+    assert (run.config.updates_per_iteration, run.config.batch_size) == ("auto", 64)
+    assert [int(run.policy(num_envs=count).updates) for count in (8, 32)] == [28, 16]

@@ -1,0 +1,24 @@
+"""Exploration noise that is held."""
+
+import jax
+import numpy as np
+import pytest
+
+from purerl.core.exploration import HeldNoise, hold_noise
+from purerl.envs.spec import Actions, Spec
+from purerl.policies.random import RandomPolicy
+from tests.toys import KEY
+
+
+def test_a_draw_lasts_n_steps_with_a_chance_of_one_in_n_in_every_second_environment():
+    policy = RandomPolicy(Spec((), Actions((1,), None)), None)
+
+    def rollout(held, key):
+        held, actor = hold_noise(held, policy, key, num_steps=3, longest=8)
+        return held, actor.draw_noise(key, (3, 2))
+
+    _, noise = jax.lax.scan(rollout, HeldNoise.expired(policy, KEY, 2), jax.random.split(KEY, 9000))
+    held, fresh = (np.diff(np.flatnonzero(np.diff(each))) for each in noise.reshape(-1, 2).T)
+    assert (held.max(), fresh.max()) == (8, 1)
+    for steps in (2, 4, 8):
+        assert (held >= steps).mean() == pytest.approx(1 / steps, abs=0.02)
