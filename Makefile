@@ -12,7 +12,7 @@ marked = $(shell grep -rl --include="test_*.py" "mark.$(1)" tests)
 .PHONY: benchmark accelerator memory scores scorecard
 
 train: .venv/base
-	$(BIN)/purerl train a2c --env CartPole-v1 --seeds 8 --eval-episodes 10 --num-logs 20
+	$(BIN)/purerl train a2c --env CartPole-v1 --no-preset --seeds 8 --eval-episodes 10 --num-logs 20
 
 # In the files' own order, which starts the longest first.
 test: .venv/dev

@@ -36,6 +36,7 @@ nav:
   - index.md
   - Guides:
       - choosing.md
+      - defaults.md
       - Bringing an environment: environments.md
       - Changing an algorithm: extending.md
       - troubleshooting.md
