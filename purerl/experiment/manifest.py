@@ -5,6 +5,7 @@ import importlib.metadata
 import platform
 from pathlib import Path
 
+from purerl import fields
 from purerl.configs.files import as_plain_data, to_mapping, to_yaml
 from purerl.configs.names import as_config
 from purerl.configs.release_defaults import with_release_defaults
@@ -91,7 +92,16 @@ def _plan(manifest: JsonObject) -> Plan:
     values, is_own = manifest["config"], "config" in manifest["own_pieces"]
     sweep: sweeps.Sweep = {name: tuple(swept) for name, swept in manifest["sweep"]}
     sweep = sweep if manifest["points"] is None else tuple(manifest["points"])
-    config = _recorded(values, 0) if is_own else stored_config(manifest)
+    if is_own:
+        # Its rules are code, so the first part's values stand in for any that were "auto".
+        first = manifest.get("parts", [manifest])[0]
+        known = sweeps.points(sweep)[0 if first is manifest else first["points"][0]] | first.get(
+            "derived", {}
+        )
+        filled = {name: known[name] for name in values if fields.is_auto(values[name])}
+        config = _recorded(values | filled, first["warmup_iterations"])
+    else:
+        config = stored_config(manifest)
     plan = Plan(
         config,
         tuple(manifest["seeds"]),

@@ -150,3 +150,13 @@ def test_each_point_of_a_sweep_derives_its_own(tmp_path):
     run = purerl.load_run(tmp_path)
     assert (run.config.updates_per_iteration, run.config.batch_size) == ("auto", 64)
     assert [int(run.policy(num_envs=count).updates) for count in (8, 32)] == [28, 16]
+
+
+def test_a_config_of_ones_own_inherits_the_rules_and_its_run_opens(tmp_path):
+    class OwnConfig(purerl.A2CConfig):
+        pass
+
+    config = OwnConfig(env="CartPole-v1", total_timesteps=128)
+    run = purerl.fit(config, out=tmp_path, progress=False)
+    assert (run.config.num_steps, run.config.learning_rate_warmup) == (8, 0.2)
+    assert purerl.load_run(tmp_path).config.num_steps == 8

@@ -77,9 +77,8 @@ def test_breakout_has_five_lives_and_stacks_its_frames(optimized):
 
 @pytest.mark.suites
 def test_replay_of_100_000_rows_fits_in_a_gigabyte():
-    config = purerl.QRDQNConfig(env="atari:Pong", batch_size=32, hidden_sizes=(512,), **NATURE)
+    config = purerl.QRDQNConfig(env="atari:Pong", batch_size=32, buffer_size=100_000)
     plan = jax.jit(purerl.make_train(config)).lower(KEY).compile().memory_analysis()
-    assert config.buffer_size == 100_000
     assert 100_000 * 84 * 84 < plan.output_size_in_bytes + plan.temp_size_in_bytes < 1e9
 
 
