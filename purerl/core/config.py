@@ -197,7 +197,8 @@ class Config:
             >>> ppo.num_steps, ppo.resolved(purerl.extend.make_setup(ppo)).num_steps
             ('auto', 8)
         """
-        values = self._values()
+        # A user's own field may hold the word, and have no rule.
+        values = {name: own for name, own in self._values().items() if hasattr(self.rules, name)}
         derived = {name: self._rule(name, setup) for name in values if self._default(name) == AUTO}
         open_fields = [name for name in values if fields.is_auto(values[name])]
         filled = {

@@ -95,10 +95,9 @@ def _plan(manifest: JsonObject) -> Plan:
     if is_own:
         # Its rules are code, so the first part's values stand in for any that were "auto".
         first = manifest.get("parts", [manifest])[0]
-        known = sweeps.points(sweep)[0 if first is manifest else first["points"][0]] | first.get(
-            "derived", {}
-        )
-        filled = {name: known[name] for name in values if fields.is_auto(values[name])}
+        point = sweeps.points(sweep)[0 if first is manifest else first["points"][0]]
+        known = point | first.get("derived", {})
+        filled = {name: known[name] for name in known if fields.is_auto(values.get(name))}
         config = _recorded(values | filled, first["warmup_iterations"])
     else:
         config = stored_config(manifest)

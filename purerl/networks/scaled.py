@@ -42,5 +42,7 @@ class Scaled(struct.PyTreeNode):
 
     def mix(self, params: Params, values: Array, obs: Observation) -> Array:
         """The units are those of one agent's share of the team's value."""
+        if self.network.mixer_sizes is None:
+            return self.network.mix(params, values, obs)
         mixed = self.network.mix(params, self.units.output(values), obs)
         return values.shape[-1] * self.units.shift + self.units.scale * mixed

@@ -25,6 +25,8 @@ _ROUNDING = 1e-5
 _LONGEST_HORIZON = 1000
 # No TD error of a constant value is larger than this many times the scale.
 _LARGEST_ERROR = 5
+# Of the mean. Values vary even under constant rewards, by entropy or by a teammate's death.
+_LEAST_SCALE = 0.01
 # From this share of a run on, the units stand still, so that a falling rate can catch up with them.
 _SETTLED = 0.7
 
@@ -137,7 +139,7 @@ class RewardMoments(NamedTuple):
 
     def units(self, optimism: ArrayLike = 0) -> Units:
         """An output of 0 stands for a value `optimism` scales above the mean."""
-        least = jnp.maximum(self.largest / _LARGEST_ERROR, 10 * _ROUNDING * abs(self.mean))
+        least = jnp.maximum(self.largest / _LARGEST_ERROR, _LEAST_SCALE * abs(self.mean))
         scale = jnp.maximum(_root(self.variance), least)
         # While every reward is 0, runs in all units are the same run, so any scale will do.
         scale = jnp.where(scale == 0, 1, scale)

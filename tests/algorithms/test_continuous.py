@@ -144,7 +144,11 @@ def quick(algorithm, **changes):
     ("algorithm", "options", "expected"),
     [
         # No tanh-Gaussian has more entropy than 0.684, which is a little under the uniform's log 2.
-        ("sac", {"learn_ent_coef": False}, (1 + 0.5 * 0.684) / (1 - 0.5)),
+        (
+            "sac",
+            {"learn_ent_coef": False, "ent_coef": 1, "n_step": 1},
+            (1 + 0.5 * 0.684) / (1 - 0.5),
+        ),
         ("td3", {"n_step": 3, "priority_exponent": 0.6, "layer_norm": True}, 1 / (1 - 0.5)),
     ],
 )
@@ -189,7 +193,7 @@ def test_the_best_action_in_any_bounded_box(algorithm, space, options, tmp_path)
     places = place(policy.act(obs, KEY))
     assert 0 <= places.min() < 0.7 and 0.8 < places.max() <= 1
     if algorithm == "sac":
-        assert result.metrics["entropy"][-1] == pytest.approx(-4, abs=0.3)
+        assert result.metrics["entropy"][-1] == pytest.approx(-4 / 2, abs=0.3)
     else:
         assert places.std() == pytest.approx(0.1 / 2, rel=0.1)
 

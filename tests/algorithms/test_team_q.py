@@ -72,6 +72,7 @@ class TwoSteps(purerl.Env):
 def exploring(algorithm, **changes):
     values = {"total_timesteps": 24_000, "num_envs": 8, "num_steps": 1, "buffer_size": 4000}
     values |= {"batch_size": 64, "n_step": 1, "hidden_sizes": (16,), "learning_rate": 5e-3}
+    values["max_noise_repeat"] = 1  # Held noise would tie the second step's actions to the first's.
     return small(algorithm, **values | {"epsilon_end": 1, "target_period_updates": 20} | changes)
 
 

@@ -153,10 +153,15 @@ def test_each_point_of_a_sweep_derives_its_own(tmp_path):
 
 
 def test_a_config_of_ones_own_inherits_the_rules_and_its_run_opens(tmp_path):
+    @dataclasses.dataclass(frozen=True, kw_only=True)
     class OwnConfig(purerl.A2CConfig):
-        pass
+        mode: str = "auto"
 
     config = OwnConfig(env="CartPole-v1", total_timesteps=128)
     run = purerl.fit(config, out=tmp_path, progress=False)
-    assert (run.config.num_steps, run.config.learning_rate_warmup) == (8, 0.2)
+    assert (run.config.num_steps, run.config.learning_rate_warmup, run.config.mode) == (
+        8,
+        0.2,
+        "auto",
+    )
     assert purerl.load_run(tmp_path).config.num_steps == 8

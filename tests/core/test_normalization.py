@@ -22,7 +22,7 @@ def test_one_step_episodes_have_the_mean_and_standard_deviation_of_their_rewards
 def test_a_constant_added_to_endless_rewards_moves_only_the_shift():
     # Errors of 1 and -1, over 2 * 0.25 horizons.
     assert_allclose(after([1, 3], [False, False], 0.75).units(), (8, 2))
-    assert_allclose(after([101, 103], [False, False], 0.75).units(), (408, 2))
+    assert_allclose(after([21, 23], [False, False], 0.75).units(), (88, 2))
 
 
 def test_a_rare_reward_is_at_most_five_scales():
