@@ -2,7 +2,6 @@
 
 A draw lasts at least `n` steps with a chance of `1 / n` (Dabney et al. 2021, arXiv 2006.01782).
 Each step's noise is still distributed as the policy drew it, so epsilon keeps its meaning.
-Every second environment holds nothing, as some tasks need a new action at each step.
 """
 
 from typing import NamedTuple, Self
@@ -11,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.envs.spec import Observation
+from purerl.envs.spec import Observation, Spec
 from purerl.kernels.random import fast_random, split
 from purerl.maths.axes import along_first
 from purerl.policies.base import Actor, Decision, as_actor
@@ -30,13 +29,15 @@ class HeldNoise(NamedTuple):
 
 
 def hold_noise(
-    held: HeldNoise, policy: PyTree, key: Key, num_steps: int, longest: int
+    held: HeldNoise, policy: PyTree, key: Key, num_steps: int, longest: int, spec: Spec
 ) -> tuple[HeldNoise, Actor]:
     """What is held after `num_steps`, and the policy that uses those steps' noise."""
     actor, shape = as_actor(policy), (num_steps, len(held.steps_left))
     noise_key, length_key = split(key)
     chance = fast_random(jax.random.uniform)(length_key, shape, jnp.float32)
-    limits = jnp.where(jnp.arange(shape[1]) % 2 == 0, longest, 1)
+    # Some tasks need a new choice at each step, so every second environment makes one.
+    holds = (jnp.arange(shape[1]) % 2 == 0) | (spec.actions.choices is None)
+    limits = jnp.where(holds, longest, 1)
     lengths = jnp.minimum(1 / (1 - chance), limits[None]).astype(jnp.int32)
 
     def step(held: HeldNoise, fresh: HeldNoise) -> tuple[HeldNoise, PyTree]:

@@ -113,7 +113,9 @@ def training_loop(method: Method, config: Config, setup: Setup, warmup_policy: A
         """Gather a rollout, and have the method absorb it."""
         noise, length = state.noise, config.num_steps
         if noise is not None:
-            noise, policy = hold_noise(noise, policy, aside(key), length, config.max_noise_repeat)
+            noise, policy = hold_noise(
+                noise, policy, aside(key), length, config.max_noise_repeat, env.spec
+            )
         shaped = env.shaped_by(config._at(progress).shaping)
         envs, steps, episodes = rollout(shaped, policy, state.rollout_state, key, length, replicas)
         agent = method.absorb(state.agent, steps)
