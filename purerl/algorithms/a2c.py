@@ -5,6 +5,8 @@ from functools import partial
 from typing import ClassVar
 
 import chex
+import jax
+import jax.numpy as jnp
 from jax import Array
 
 from purerl import extend
@@ -20,6 +22,10 @@ class A2CConfig(extend.ActorCriticConfig):
     gamma: float = extend.override(extend.Config, "gamma", 0.995)
     # With a smaller one, Adam magnifies the noise that is left once a task is solved.
     optimizer_eps: float = extend.override(extend.Config, "optimizer_eps", 1e-3)
+    importance_weights: bool | extend.Auto = extend.field(
+        "auto",
+        "Weight each sample's policy term by its probability ratio, up to 1, as IMPALA does.",
+    )
 
     def build(self, setup: extend.Setup) -> extend.Algorithm:
         return on_policy.build(self, setup, update, target=target)
@@ -62,6 +68,9 @@ def loss(
     log_prob, entropy = policy.log_prob(batch.action), policy.entropy()
     chex.assert_equal_shape([log_prob, batch.advantage])
     policy_loss = -batch.advantage * log_prob
+    if getattr(config, "importance_weights", False) is True:
+        # Otherwise later minibatches go on pushing down actions that are already unlikely.
+        policy_loss *= jax.lax.stop_gradient(jnp.exp(jnp.minimum(log_prob - batch.log_prob, 0)))
     value_loss = extend.regression(value, batch.target, config.huber_delta)
     total = policy_loss + config.vf_coef * value_loss - config.entropy_weight * entropy
     return extend.masked_mean(total, batch.obs.alive), {

@@ -36,6 +36,7 @@ _OF_ALL = {
 _A2C = {
     "num_steps": 8,
     "gamma": 0.99,
+    "importance_weights": False,
     "activation": "tanh",
     "optimizer": "rmsprop",
     "optimizer_eps": 1e-7,

@@ -246,6 +246,11 @@ class A2C(OnPolicy):
         return 0.2 if is_open and self._given["learning_rate_end_factor"] is not None else None
 
     @rule
+    def importance_weights(self) -> bool:
+        """A2C's samples grow stale over many steps on one rollout."""
+        return self.num_epochs * self.num_minibatches > 4
+
+    @rule
     def ent_coef(self) -> float:
         return 0.0 if self._is_continuous else 0.05 if self._images else ENTROPY_WEIGHT
 
