@@ -189,7 +189,7 @@ def test_any_field_is_swept(planned, tmp_path):
     (tmp_path / "a.yaml").write_text("points:\n- {gamma: 5e-1}\n- {layer_norm: yes}")
     assert planned("a2c --env Pong-misc --points a.yaml").sweep == (
         {"gamma": 0.5, "layer_norm": "auto"},
-        {"gamma": 0.99, "layer_norm": True},
+        {"gamma": 0.995, "layer_norm": True},
     )
 
 

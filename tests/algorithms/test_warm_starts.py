@@ -133,7 +133,9 @@ def test_a_loss_reads_each_schedule_at_its_own_update():
 
 
 def test_the_optimiser_steps_by_the_scheduled_rate():
-    config = small("ppo", learning_rate=purerl.linear(4, 2, 0.5), max_grad_norm=None)
+    config = small(
+        "ppo", learning_rate_warmup=None, learning_rate=purerl.linear(4, 2, 0.5), max_grad_norm=None
+    )
     optimizer = make_optimizer(config, make_setup(config))
     one = jnp.ones(())
     assert_allclose(optimizer.update(one, optimizer.init(one), step=10)[0], -3, 1e-4)

@@ -101,7 +101,7 @@ def test_a_failing_callback_loses_nothing(swept, tmp_path):
 
 def test_other_runs_and_files_are_never_overwritten(swept, tmp_path):
     before = (swept.path / "metrics.csv").stat().st_mtime_ns
-    with pytest.raises(FileExistsError, match=r"gamma is 0\.99 and not 0\.5; `purerl resume /"):
+    with pytest.raises(FileExistsError, match=r"gamma is 0\.995 and not 0\.5; `purerl resume /"):
         fit(dataclasses.replace(swept.config, gamma=0.5), out=swept.path, **SWEPT)
     with (
         filelock.FileLock(swept.path / ".lock"),
