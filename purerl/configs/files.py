@@ -1,6 +1,5 @@
 """purerl's own config files."""
 
-import dataclasses
 import json
 from collections.abc import Collection
 from typing import Any, TypeAlias
@@ -72,8 +71,7 @@ def _refuse_misplaced(keys: Collection[str]) -> None:
 
 def to_mapping(config: Config) -> dict[str, Any]:
     """Every field, as plain data."""
-    values = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
-    return as_plain_data({"algorithm": config.algorithm, **values})
+    return as_plain_data({"algorithm": config.algorithm, **config._values()})
 
 
 def as_plain_data(values: object) -> Any:

@@ -316,11 +316,11 @@ class IPPO(PPO):
 class Replay(Defaults):
     """Updates keep their ratio to timesteps, however many environments there are."""
 
-    _most_updates, _batch, _base_rate = 40_000, 64, 5e-3
+    _least_envs, _most_updates, _batch, _base_rate = 8, 40_000, 64, 5e-3
 
     @rule
     def num_envs(self) -> int:
-        return self._envs_for(2**15, least=8)
+        return self._envs_for(2**15, least=self._least_envs)
 
     @rule
     def num_steps(self) -> int:
@@ -386,11 +386,7 @@ class TeamReplay(Replay):
 
 
 class Continuous(Replay):
-    _most_updates, _batch, _base_rate = 200_000, 128, 6e-3
-
-    @rule
-    def num_envs(self) -> int:
-        return self._envs_for(2**15, least=4)
+    _least_envs, _most_updates, _batch, _base_rate = 4, 200_000, 128, 6e-3
 
     @rule
     def hidden_sizes(self) -> tuple[int, ...]:

@@ -1,6 +1,5 @@
 """The points of a sweep: reading them, naming them, and the config at each."""
 
-import dataclasses
 import itertools
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
@@ -52,8 +51,8 @@ def applied(config: Config, point: Point) -> Config:
 
 def settings(config: Config) -> Point:
     """Every value of a config, under the name that a sweep knows it by."""
-    values = {each.name: getattr(config, each.name) for each in dataclasses.fields(config)}
-    return values | {OF_THE_ENV + name: value for name, value in config.env_kwargs.items()}
+    of_the_env = {OF_THE_ENV + name: value for name, value in config.env_kwargs.items()}
+    return config._values() | of_the_env
 
 
 def label(values: Mapping[str, object]) -> str:
