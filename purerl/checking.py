@@ -202,7 +202,9 @@ def _observations(task: Task, seen: _Seen) -> Iterator[str]:
             for index, (name, own, _) in enumerate(task.spec.agents)
         ]
     # Without a state of its own, a team's is its observations, which are reported by name.
-    if seen.odd_global_state and all(np.isfinite(ends).all() for ends in (*seen.least, *seen.most)):
+    if seen.odd_global_state and all(
+        jnp.isfinite(ends).all() for ends in (*seen.least, *seen.most)
+    ):
         name = WORLD_KEY if task.spec.agents else PRIVILEGED_KEY
         yield f"obs/{name} holds NaN or infinity, which would reach the critic; keep it finite"
     for prefix, agent, own, example, space in viewers:

@@ -32,4 +32,4 @@ def has_diverged(policy: chex.ArrayTree) -> Array:
 
 def is_finite(policy: chex.ArrayTree) -> bool:
     """The opposite, on the host and with nothing to compile."""
-    return all(np.isfinite(array).all() for array in learned_arrays(policy))
+    return all(np.isfinite(np.asarray(array)).all() for array in learned_arrays(policy))
