@@ -137,9 +137,15 @@ SCRIPTS = {
     "vdn_ff": Script("vdn", jaxmarl_q.feed_forward),
     "vdn_rnn": Script("vdn", jaxmarl_q.recurrent),
 }
+# JaxMARL's Q-learning files, each of which serves several scripts.
+_CONFIG_FILES = dict.fromkeys(("ql_rnn", "ql_rnn_mpe", "ql_rnn_smax"), "qmix_rnn") | {
+    "ql_cnn_overcooked": "vdn_cnn_overcooked",
+    "vdn_ff_mpe": "vdn_ff",
+}
 
 
 def script_name(typed: object) -> str:
     """The key of `SCRIPTS`, if there is one, for a script's name, its path or its config's path."""
     stem = PureWindowsPath(str(typed).strip().lower()).stem  # This splits at either kind of slash.
-    return stem.replace("_homogenous", "").removesuffix("_jaxrobotarium")
+    name = stem.replace("_homogenous", "").removesuffix("_jaxrobotarium")
+    return _CONFIG_FILES.get(name, name)

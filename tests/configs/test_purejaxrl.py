@@ -5,6 +5,7 @@ import warnings
 import pytest
 
 import purerl
+from purerl.configs.purejaxrl_scripts import script_name
 
 PPO = {"ENV_NAME": "CartPole-v1", "TOTAL_TIMESTEPS": 4e4, "NUM_ENVS": 4, "NUM_STEPS": 10}
 PPO |= {"LR": "1e-3", "GAMMA": 0.9, "GAE_LAMBDA": 0.7, "UPDATE_EPOCHS": 3, "NUM_MINIBATCHES": 2}
@@ -194,3 +195,11 @@ def test_the_team_q_learners_count_in_our_units():
 def test_training_on_such_a_dict_points_to_the_importer():
     with pytest.raises(ValueError, match="from_purejaxrl"):
         purerl.make_train(PPO)
+
+
+@pytest.mark.parametrize(
+    ("file", "script"),
+    [("ql_rnn_mpe", "qmix_rnn"), ("alg/ql_rnn_smax.yaml", "qmix_rnn"), ("vdn_ff_mpe", "vdn_ff")],
+)
+def test_the_name_of_a_q_learners_file_names_its_script(file, script):
+    assert script_name(file) == script

@@ -27,6 +27,9 @@ IPPO = {key: value for key, value in A2C.items() if key != "horizon_size"}
 IPPO |= {"agent": "IPPO", "env_name": "mpe", "env_id": "simple_spread_v3"}
 IPPO |= {"buffer_size": 400, "clip_range": 0.1}
 MAPPO = IPPO | {"agent": "MAPPO"}
+VDN = DQN | {"agent": "VDN", "env_name": "mpe", "env_id": "simple_spread_v3"}
+RNN = {"use_rnn": True, "representation": "Basic_RNN", "rnn": "GRU"}
+RNN |= {"fc_hidden_sizes": [7], "recurrent_hidden_size": 6}
 PENDULUM = CARTPOLE | {
     "env_id": "Pendulum-v1",
     "actor_hidden_size": [16],
@@ -56,6 +59,18 @@ def imported(tmp_path):
         (
             A2C | {"eval_interval": 2000, "master_port": "1", "test_steps": 9, "weight_decay": "0"},
             {"num_steps": 8, "optimizer": "adam", "gae_lambda": 1, "num_logs": 4},
+        ),
+        (
+            IPPO | HALVED | {"agent": "IAC"},
+            {"algorithm": "ippo", "clip_range": None, "learning_rate_end_factor": 0.5},
+        ),
+        (
+            IPPO | RNN | {"buffer_size": 8},
+            {"recurrent_size": 6, "hidden_sizes": (7, 16), "num_steps": 50},
+        ),
+        (
+            VDN | RNN | {"buffer_size": 100},
+            {"recurrent_size": 6, "sequence_length": 25, "buffer_size": 2500},
         ),
         (A2C, {"activation": "leaky_relu", "learning_rate": 0.0004, "max_grad_norm": None}),
         (A2C, {"torso_sizes": (), "hidden_sizes": (32, 16), "critic_hidden_sizes": (32, 8)}),

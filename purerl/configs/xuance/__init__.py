@@ -12,7 +12,8 @@ from purerl.storage import files
 
 _Q_LEARNERS = ("dqn", "ddqn", "dueldqn", "perdqn", "drqn", "qrdqn", "c51")
 _CONTINUOUS = ("sac", "td3", "ddpg")
-_AGENTS = ("a2c", "ppo", *_Q_LEARNERS, *_CONTINUOUS, "ippo", "mappo", "vdn", "qmix")
+_TEAMS = ("iac", "ippo", "mappo", "vdn", "qmix")
+_AGENTS = ("a2c", "ppo", *_Q_LEARNERS, *_CONTINUOUS, *_TEAMS)
 _RETIRED_TASKS = {"LunarLander-v2": "LunarLander-v3"}
 _INERT = (
     # XuanCe's plumbing.
@@ -23,7 +24,7 @@ _INERT = (
     "clip_type gain initialize target_kl kl_coef "
     # Used by only some of them.
     "use_linear_lr_decay use_global_state use_obsnorm use_rewnorm use_value_norm use_value_clip "
-    "use_huber_loss shared_representation identity_embedding_mode learning_rate "
+    "use_huber_loss shared_representation identity_embedding_mode learning_rate clip_range "
     # Legal actions always apply here.
     "use_actions_mask "
     # Values whose switch is off.
@@ -37,8 +38,8 @@ def from_xuance(path: files.StrPath) -> SomeConfig:
     """Convert a XuanCe config. One warning tells what will differ, and which keys have no effect.
 
     Args:
-        path: A file for classic control, MuJoCo, Box2D or MPE. Its agent is A2C, PPO, IPPO, MAPPO,
-            VDN, QMIX, SAC, TD3, DDPG, QR-DQN, C51, or DQN in its plain, double, dueling,
+        path: A file for classic control, MuJoCo, Box2D or MPE. Its agent is A2C, PPO, IAC, IPPO,
+            MAPPO, VDN, QMIX, SAC, TD3, DDPG, QR-DQN, C51, or DQN in its plain, double, dueling,
             prioritised or recurrent form.
 
     Example:
@@ -64,6 +65,8 @@ def from_xuance(path: files.StrPath) -> SomeConfig:
     try:
         algorithm = _algorithm(source)
         values = {"algorithm": algorithm, **_environment(source), **_common(source)}
+        if source.flag("use_rnn") and algorithm not in _TEAMS:
+            raise source.refusal("use_rnn", "use False, as only its multi-agent learners read it")
         if algorithm in _Q_LEARNERS:
             values |= q_learner(source, algorithm)
         elif algorithm in _CONTINUOUS:
@@ -114,8 +117,6 @@ def _environment(source: Dialect) -> Values:
 
 
 def _common(source: Dialect) -> Values:
-    if source.flag("use_rnn"):
-        raise source.refusal("use_rnn", "use False, and then set recurrent_size for a GRU")
     if source.flag("distributed_training"):
         raise source.refusal("distributed_training", "use False, and train with data_parallel")
     if source.number("weight_decay", 0) != 0:

@@ -4,7 +4,9 @@ import math
 
 from purerl.configs.dialect import Dialect, Values
 from purerl.configs.xuance.shared import (
+    MPE_STEPS,
     learning_rate,
+    memory,
     note_action_units,
     observation_normalizer,
     rate_end_factor,
@@ -35,6 +37,10 @@ def q_learner(source: Dialect, agent: str) -> Values:
 
 def team_q_learner(source: Dialect, agent: str) -> Values:
     values = q_learner(source, "dqn") | {"algorithm": agent, "double_q": source.flag("double_q")}
+    if recurrent := memory(source):
+        source.note("Sequences start at any step here, from the stored memory.")
+        steps = min(source.count("buffer_size") * MPE_STEPS, source.count("running_steps"))
+        values |= recurrent | {"sequence_length": MPE_STEPS, "burn_in": 0, "buffer_size": steps}
     if agent == "qmix":
         values |= source.renamed(
             mixer_size="hidden_dim_mixing_net", hypernetwork_size="hidden_dim_hyper_net"

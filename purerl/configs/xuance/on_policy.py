@@ -1,10 +1,12 @@
-"""XuanCe's A2C, PPO, IPPO and MAPPO."""
+"""XuanCe's A2C, PPO, IAC, IPPO and MAPPO."""
 
 import math
 
 from purerl.configs.dialect import Dialect, Values
 from purerl.configs.xuance.shared import (
+    MPE_STEPS,
     learning_rate,
+    memory,
     note_action_units,
     observation_normalizer,
     rate_end_factor,
@@ -46,15 +48,17 @@ def several_actor_critics(source: Dialect, algorithm: str) -> Values:
     steps, left_over = divmod(source.count("buffer_size"), source.count("parallels"))
     if left_over:
         raise ValueError("buffer_size must be a multiple of parallels, to make whole rollouts")
-    decays = algorithm == "ippo" or source.flag("use_linear_lr_decay")
+    decays = algorithm != "mappo" or source.flag("use_linear_lr_decay")
     values = {
-        "num_steps": steps,
+        "algorithm": "ippo" if algorithm == "iac" else algorithm,
+        "num_steps": steps * (MPE_STEPS if source.flag("use_rnn") else 1),
         "learning_rate_end_factor": rate_end_factor(source) if decays else None,
-        "clip_range": source.get("clip_range"),
+        "clip_range": None if algorithm == "iac" else source.get("clip_range"),
         "normalize_observations": False,
         "normalize_values": source.flag("use_value_norm"),
         **_actor_critic(source, shared=False),
         **_sharing(source),
+        **memory(source),
     }
     if source.flag("use_value_clip"):
         values["value_clip_range"] = source.get("value_clip_range")
@@ -68,6 +72,11 @@ def several_actor_critics(source: Dialect, algorithm: str) -> Values:
         else:
             theirs = "without use_global_state, XuanCe's reads only its own agent's, as IPPO's does"
         source.note(f"MAPPO's critic reads all agents' observations here; {theirs}.")
+    elif source.flag("use_global_state"):
+        source.note(
+            f"XuanCe's {algorithm.upper()} stores the global state, but its critic does not read "
+            "it, and nor does this one. For a critic that does, use agent: MAPPO."
+        )
     return values
 
 

@@ -2,6 +2,9 @@
 
 from purerl.configs.dialect import Dialect, Values
 
+# With `use_rnn`, XuanCe's buffers count episodes, which in MPE have this many steps.
+MPE_STEPS = 25
+
 
 def observation_normalizer(source: Dialect) -> Values:
     if not source.flag("use_obsnorm"):
@@ -14,7 +17,25 @@ def rate_end_factor(source: Dialect) -> float | None:
     return None if factor == 1 else factor
 
 
+def memory(source: Dialect) -> Values:
+    """Of a multi-agent learner."""
+    if not source.flag("use_rnn"):
+        return {}
+    source.choice("representation", "Basic_RNN", required=True)
+    if source.count("N_recurrent_layers", 1) != 1:
+        raise source.refusal("N_recurrent_layers", "use 1")
+    if source.number("dropout", 0) != 0:
+        raise source.refusal("dropout", "use 0")
+    source.note(
+        "A GRU comes before the layers of fc_hidden_sizes here, and XuanCe's "
+        f"{source.choice('rnn', 'GRU', 'LSTM')} after them."
+    )
+    return {"recurrent_size": source.count("recurrent_hidden_size")}
+
+
 def representation(source: Dialect) -> list[int]:
+    if source.flag("use_rnn"):
+        return source.sizes("fc_hidden_sizes")
     if source.choice("representation", "Basic_MLP", "Basic_Identical") == "Basic_Identical":
         return []
     return source.sizes("representation_hidden_size")
