@@ -1,5 +1,6 @@
 """Declaring dataclass fields with help and a range, and checking values as people type them."""
 
+import contextlib
 import dataclasses
 import difflib
 import functools
@@ -8,7 +9,7 @@ import numbers
 import re
 import reprlib
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import (
     TYPE_CHECKING,
@@ -50,6 +51,11 @@ else:
 
 # "500.000" is five hundred in some countries, and half a million in others.
 POINT_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000")
+
+
+class PointOrThousands(float):
+    """A number that a file spelled so. Only its field knows whether that is ambiguous."""
+
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _TRUE, _FALSE = ("true", "yes", "on"), ("false", "no", "off")
@@ -99,7 +105,14 @@ def override(parent: type, name: str, default: object) -> Any:
 
 
 def _metadata(cls: type, name: str) -> Mapping[str, Any]:
-    return next(each.metadata for each in dataclasses.fields(cls) if each.name == name)
+    """A subclass that gives a field only a new default keeps its help and range."""
+    declared = (vars(owner).get("__dataclass_fields__", {}).get(name) for owner in cls.__mro__)
+    return next((each.metadata for each in declared if each and each.metadata), {})
+
+
+def _is_users_own(cls: type, name: str) -> bool:
+    ours = (owner for owner in cls.__mro__ if owner.__module__.startswith("purerl."))
+    return not any(name in getattr(owner, "__dataclass_fields__", ()) for owner in ours)
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
@@ -174,14 +187,21 @@ def checked(cls: type, name: str, value: object) -> Any:
     if optional and (value is None or _word(value) in ("none", "null")):
         return None
     words = [word for other in others if get_origin(other) is Literal for word in get_args(other)]
-    if _word(value) in words:
-        return AUTO if _word(value) == AUTO else _word(value)
+    if matches := _matches(value, words):
+        return AUTO if is_auto(matches[0]) else matches[0]
+    if float in (kind, *others) and _is_infinite(value) and _is_users_own(cls, name):
+        _check_range(name, float(value), limits)  # type: ignore[arg-type]
+        return float(value)  # type: ignore[arg-type]
     for other in others:
         if hasattr(other, "_read") and (own := other._read(name, value, **limits)) is not None:
             return own
     try:
         return _converted(kind, name, value, limits)
     except ValueError as error:
+        for other in others:
+            if other in (bool, int, float, str) or get_origin(other) in (tuple, dict):
+                with contextlib.suppress(ValueError):
+                    return _converted(other, name, value, limits)
         if optional and kind is not bool and _means_off(value):
             raise ValueError(f"{error}; to turn it off, write None") from None
         if words:
@@ -197,9 +217,9 @@ def _converted(kind: TypeHint, name: str, value: object, limits: Mapping[str, An
     if kind is float:
         return real_number(name, value, **limits)
     if get_origin(kind) is Literal:
-        if _word(value) not in get_args(kind):
-            raise ValueError(unknown(name, value, get_args(kind)))
-        return _word(value)
+        if not (matches := _matches(value, get_args(kind))):
+            raise ValueError(unknown(name, value, map(str, get_args(kind))))
+        return matches[0]
     if get_origin(kind) is tuple and get_args(kind)[0] is int:
         if not isinstance(value, list | tuple):
             raise ValueError(f"{name} must be a list such as [64, 64], got {shown(value)}")
@@ -223,6 +243,16 @@ def _converted(kind: TypeHint, name: str, value: object, limits: Mapping[str, An
     return value
 
 
+def _matches(value: object, choices: Sequence[object]) -> list[Any]:
+    """Those that `value` is, and then those that it spells in any letter case."""
+    exact = [each for each in choices if isinstance(value, type(each)) and value == each]
+    return exact + [each for each in choices if _word(value) == str(each).lower()]
+
+
+def _is_infinite(value: object) -> bool:
+    return isinstance(value, float) and math.isinf(value)
+
+
 def _means_off(value: object) -> bool:
     """Whether it is how other tools turn a setting off."""
     if isinstance(value, int | float):
@@ -235,12 +265,18 @@ def whole_number(name: str, value: object, **limits: Any) -> int:
     number = _decimal(name, value)
     if number != number.to_integral_value():
         raise ValueError(f"{name} must be a whole number, got {shown(value)}")
-    if POINT_OR_THOUSANDS.fullmatch(_word(value) or ""):
-        raise ValueError(
-            f"{name} is {shown(value)}, which is ambiguous; write {number:.0f} or {number:.0f}_000"
-        )
+    refuse_ambiguous(name, value)
     _check_range(name, int(number), limits)
     return int(number)
+
+
+def refuse_ambiguous(name: str, value: Any) -> None:
+    """For a number that may have to be whole."""
+    if isinstance(value, PointOrThousands) or POINT_OR_THOUSANDS.fullmatch(_word(value) or ""):
+        whole = f"{float(value):.0f}"
+        raise ValueError(
+            f"{name} is '{whole}.000', which is ambiguous; write {whole} or {whole}_000"
+        )
 
 
 def real_number(name: str, value: object, **limits: Any) -> float:

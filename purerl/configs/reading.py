@@ -52,7 +52,7 @@ def parse_yaml(content: bytes | str) -> Any:
 
 def _json_mapping(content: bytes) -> dict[str, Any]:
     try:
-        data = json.loads(content, object_pairs_hook=_unique)
+        data = json.loads(content, object_pairs_hook=_unique, parse_float=_real)
     except json.JSONDecodeError as error:
         raise ValueError(
             f"not valid JSON, which allows no comments, single quotes or trailing commas: {error}"
@@ -71,11 +71,7 @@ def _yaml_mapping(content: bytes) -> dict[str, Any]:
     root = _compose(content)
     if not isinstance(root, yaml.MappingNode):
         raise ValueError(f"this holds no settings; {_HOW_TO_WRITE}")
-    mapping = _plain_data(root)
-    for key, (_, node) in zip(mapping, root.value, strict=True):
-        if isinstance(mapping[key], float) and fields.POINT_OR_THOUSANDS.fullmatch(node.value):
-            mapping[key] = node.value  # Only the field knows whether this is ambiguous.
-    return mapping
+    return _plain_data(root)
 
 
 def _compose(content: bytes | str) -> yaml.Node | None:
@@ -122,7 +118,7 @@ def _plain_data(root: yaml.Node) -> Any:
         if depth > MAX_DEPTH:
             raise _too_deep()
         if isinstance(node, yaml.ScalarNode):
-            return node.value if node.style else _scalar(node.value)
+            return _text(node.value) if node.style else _scalar(node.value)
         if isinstance(node, yaml.SequenceNode):
             _refuse_split_numbers(node.value)
             return [convert(item, depth + 1) for item in node.value]
@@ -150,7 +146,16 @@ def _scalar(text: str) -> Any:
         return int(text)
     if _INFINITE.fullmatch(text):
         return float(text.replace(".", ""))
-    return float(text) if _REAL.fullmatch(text) else _WORDS.get(text.lower(), text)
+    return _real(text) if _REAL.fullmatch(text) else _WORDS.get(text.lower(), text)
+
+
+def _real(text: str) -> float:
+    return (fields.PointOrThousands if fields.POINT_OR_THOUSANDS.fullmatch(text) else float)(text)
+
+
+def _text(quoted: str) -> str:
+    """JSON escapes an emoji as two halves, which YAML leaves apart."""
+    return quoted.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
 def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:

@@ -61,6 +61,8 @@ def like(
     if isinstance(default, int) and whole:
         least = 1 if key in _SIZES else -_MOST if signed else min(default, 0)
         return fields.whole_number(name, value, at_least=least, at_most=_MOST)
+    if isinstance(default, int):
+        fields.refuse_ambiguous(name, value)
     if isinstance(default, int | float):
         number = fields.real_number(name, value)
         is_int = isinstance(default, int) and number.is_integer() and abs(number) <= _MOST
@@ -74,6 +76,8 @@ def like(
             )
         return tuple(like(key, new, old) for new, old in zip(value, default, strict=True))
     numeric = all(isinstance(leaf, int | float) for leaf in jax.tree.leaves(value))
+    if isinstance(value, float):
+        fields.refuse_ambiguous(name, value)
     is_array = isinstance(value, list) and numeric and not isinstance(default, list)
     return jnp.asarray(value) if is_array else value
 

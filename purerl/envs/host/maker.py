@@ -35,6 +35,9 @@ class Maker:
 
     def copies(self, count: int, drawn: bool) -> list[Any]:
         kwargs = {name: value for name, value in self.kwargs.items() if name != SUBPROCESSES}
+        for name, value in kwargs.items():
+            if isinstance(value, float):
+                fields.refuse_ambiguous(f"env_kwargs.{name}", value)
         if drawn and self._refusal(kwargs | {"render_mode": None}) is None:
             kwargs["render_mode"] = "rgb_array"
         if refusal := self._refusal(kwargs):
@@ -123,7 +126,7 @@ def refuse_instance(source: Any) -> ValueError:
 
 def picture_of(env: Any) -> np.ndarray:
     picture = env.render()
-    if np.ndim(picture) != 3:
+    if np.ndim(picture) < 2:
         raise ValueError(
             "env's render gave no picture; have the class or function take render_mode, and "
             "return [height, width, 3] bytes from render when that is 'rgb_array'"
