@@ -77,7 +77,7 @@ def loss(
     network: extend.QNetwork,
     config: IQNConfig,
 ) -> tuple[Array, Metrics]:
-    """QR-DQN's loss, at the levels that were drawn (eq. 3).
+    """QR-DQN's loss at the levels that were drawn, divided by `kappa` (eq. 3).
 
     Args:
         params: The online network's weights.
@@ -90,7 +90,8 @@ def loss(
         The mean, and the terms per sample.
     """
     quantiles = extend.chosen(network.predict(params, batch.obs, levels), batch.action)
-    each = extend.quantile_huber(quantiles, targets, kappa(config, network), levels)
+    threshold = kappa(config, network)
+    each = extend.quantile_huber(quantiles, targets, threshold, levels) / threshold
     return each.mean(), {
         "loss": each,
         "value": quantiles.mean(-1),
@@ -112,7 +113,8 @@ def update(
 
     def objective(params: Params) -> tuple[Array, Metrics]:
         mean, details = loss(params, batch, levels, targets, network, config)
-        return mean, details | {"next_action": next_action}
+        scale = network.units.scale  # `descend` takes a loss in the square of reward units.
+        return mean * scale, details | {"loss": details["loss"] * scale, "next_action": next_action}
 
     for_hooks = ("levels", "quantiles", "target_quantiles", "next_action")
     return extend.descend(objective, learner, batch, parts, unlogged=for_hooks)

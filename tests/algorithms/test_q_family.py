@@ -84,13 +84,14 @@ def test_iqn_picks_one_action_for_all_levels(options, legal, expected):
 
 
 def test_iqns_loss_agrees_with_rlax():
+    """rlax leaves out the division by kappa."""
     quantiles, targets, levels = normal(8, 1, 5), normal(8, 3), abs(jnp.sin(normal(8, 5)))
     batch = Batch(Observation("now"), jnp.zeros(8, int), None, None, None)
     ours = iqn.loss(
         {"now": quantiles}, batch, levels, targets, Table(), purerl.IQNConfig(kappa=0.7)
     )
     theirs = jax.vmap(lambda *x: rlax.quantile_regression_loss(*x, huber_param=0.7))
-    assert_allclose(ours[1]["loss"], theirs(quantiles[:, 0], levels, targets), rtol=1e-5)
+    assert_allclose(ours[1]["loss"], theirs(quantiles[:, 0], levels, targets) / 0.7, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
