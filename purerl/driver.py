@@ -16,14 +16,12 @@ from jax import Array
 
 from purerl.core.algorithm import Algorithm
 from purerl.core.config import MAX_COUNT, Config
+from purerl.core.metrics import PER_EPISODE
+from purerl.core.rollout import RolloutState
 from purerl.envs.teams import means_by_group
-from purerl.evaluation import evaluate
+from purerl.evaluation import evaluate_with_cuts
 from purerl.policies.divergence import DIVERGED, has_diverged
 from purerl.types import Metrics
-
-# These are means over episodes, so a log weights them by "episodes".
-_PER_EPISODE = ("episode_return", "episode_length", "win_rate", "episode_info")
-
 
 Result = tuple[chex.ArrayTree, Metrics]
 
@@ -71,7 +69,7 @@ def counted_by_episode(names: Sequence[str]) -> np.ndarray:
 
 
 def is_per_episode(metric: str) -> bool:
-    return metric.partition("/")[0] in _PER_EPISODE
+    return metric.partition("/")[0] in PER_EPISODE
 
 
 def log_ends(config: Config) -> np.ndarray:
@@ -141,15 +139,31 @@ def end_log(algorithm: Algorithm, loop: LoopState, run_key: Array, index: Array)
     return metrics
 
 
+def ongoing(algorithm: Algorithm, state: chex.ArrayTree) -> Metrics:
+    """The mean totals of the episodes in progress, if the state has one set of environments."""
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, RolloutState))
+    found = [node for node in nodes if isinstance(node, RolloutState)]
+    if len(found) != 1 or found[0].episode_length.ndim != 1:
+        return {}
+    return {
+        "ongoing_return": algorithm.env.mean_return(found[0].episode_return).mean(),
+        "ongoing_length": found[0].episode_length.mean(),
+    }
+
+
 def with_divergence(metrics: Metrics, diverged: Array) -> Metrics:
     """A step may also report that metric, by a test of its own."""
     return metrics | {DIVERGED: jnp.maximum(metrics.get(DIVERGED, 0), diverged.astype(jnp.float32))}
 
 
 def _evaluation(algorithm: Algorithm, policy: chex.ArrayTree, key: Array) -> Metrics:
-    returns, lengths, wins = evaluate(policy, algorithm.env, key, algorithm.config.eval_episodes)
-    metrics = {"eval_return": returns.mean(), "eval_length": lengths.mean()}
-    for name, own in means_by_group(returns, algorithm.env.spec).items():
+    config, env = algorithm.config, algorithm.env
+    (returns, lengths, wins), cut = evaluate_with_cuts(
+        policy, env, key, config.eval_episodes, True, config.eval_max_steps
+    )
+    metrics = {"eval_return": env.mean_return(returns).mean(), "eval_length": lengths.mean()}
+    metrics["eval_cut_rate"] = cut.mean()
+    for name, own in means_by_group(returns, env.spec).items():
         metrics[f"eval_return/{name}"] = own.mean()
     return metrics if wins is None else metrics | {"eval_win_rate": wins.mean()}
 

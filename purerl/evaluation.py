@@ -59,7 +59,8 @@ def evaluate(
         episodes: How many to play, at most a million.
         greedy: Whether to take the likeliest actions, rather than sample them.
         env_kwargs, env_params: The environment's settings, as in training.
-        max_steps: An episode that lasts longer has a return of NaN.
+        max_steps: An episode that lasts longer is cut there. It counts with its return so far, and
+            its length is `max_steps`.
 
     Example:
         >>> purerl.evaluate(policy, "CartPole-v1", key, episodes=5).returns.shape
@@ -68,12 +69,14 @@ def evaluate(
     episodes = fields.whole_number("episodes", episodes, at_least=1, at_most=MOST_EPISODES)
     max_steps = fields.whole_number("max_steps", max_steps, at_least=1, at_most=2**31 - 1)
     task = load_task(env, env_kwargs, env_params)
-    return with_own_errors(task, partial(_play, policy, task, key, episodes, greedy, max_steps))
+    play = partial(evaluate_with_cuts, policy, task, key, episodes, greedy, max_steps)
+    return with_own_errors(task, play)[0]
 
 
-def _play(
+def evaluate_with_cuts(
     policy: Any, task: Task, key: Key, episodes: int, greedy: bool, max_steps: int
-) -> Evaluation:
+) -> tuple[Evaluation, Array]:
+    """Also which episodes were cut at `max_steps`."""
     actor = checked_actor(policy, task)
     key, reset_key = split(as_key(key))
     first = reset_envs(task, actor, reset_key, episodes)
@@ -97,9 +100,12 @@ def _play(
     nothing = Evaluation(first.episode_return, first.episode_length, wins)
     end = jax.lax.while_loop(goes_on, step, _Loop(key, first, jnp.ones(episodes, bool), nothing))
     released(task, end.envs)
-    known = ~end.unfinished & (~has_diverged(actor) if isinstance(actor, Policy) else True)
-    returns = end.result.returns
-    return end.result._replace(returns=jnp.where(along_first(known, returns), returns, jnp.nan))
+    # Under jit, a policy's bounds are not known until now.
+    is_valid = (
+        ~has_diverged(actor) & actor._acts_within(task) if isinstance(actor, Policy) else True
+    )
+    returns = jnp.where(is_valid, end.result.returns, jnp.nan)
+    return end.result._replace(returns=returns), end.unfinished
 
 
 def states_as_played(policy: Any, task: Task, key: Key, max_steps: int) -> Iterator[EnvState]:
@@ -136,7 +142,7 @@ def checked_actor(policy: Any, task: Task) -> Actor:
     if isinstance(policy, Mapping):
         return for_all_agents(task, policy)
     if isinstance(policy, Policy):
-        policy._check_fits(task.spec, task.name)
+        policy._check_fits(task)
     if isinstance(policy, MultiAgentPolicy):
         policy.check_acts_for(task.spec.agent_names)
     return as_actor(policy)

@@ -31,6 +31,7 @@ from purerl.kernels.random import fast_random
 from purerl.maths.distributions import best, chosen
 from purerl.maths.losses import masked_mean, regression
 from purerl.maths.returns import bootstrapped, discounted_cumsum, gae, next_values
+from purerl.multi_agent.opponents import opponents
 from purerl.multi_agent.sharing import ParameterSharing
 from purerl.networks.actor_critic import ActorCritic
 from purerl.networks.base import Units

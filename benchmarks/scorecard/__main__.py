@@ -15,7 +15,7 @@ from benchmarks.scorecard import report
 from benchmarks.scorecard.tasks import TASKS
 from benchmarks.scorecard.training import train_and_score
 
-FIRST_UNSEEN_SEED = 5000
+FIRST_UNSEEN_SEED = 6000
 
 AlgorithmName = tyro.extras.literal_type_from_choices(report.NAMES)
 TaskName = tyro.extras.literal_type_from_choices(TASKS)

@@ -12,19 +12,21 @@ from jax import Array
 from purerl import extend
 from purerl.extend import Metrics, Params, Parts, TrainState, on_policy
 
+_STALE_LOG_RATIO = 0.3
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class A2CConfig(extend.ActorCriticConfig):
     """Advantage actor-critic: one pass over each short rollout."""
 
     algorithm: ClassVar[str] = "a2c"
+    rules: ClassVar = extend.defaults.A2C
 
     gamma: float = extend.override(extend.Config, "gamma", 0.995)
-    # With a smaller one, Adam magnifies the noise that is left once a task is solved.
-    optimizer_eps: float = extend.override(extend.Config, "optimizer_eps", 1e-3)
+    optimizer_eps: float | extend.Auto = extend.override(extend.Config, "optimizer_eps", "auto")
     importance_weights: bool | extend.Auto = extend.field(
         "auto",
-        "Weight each sample's policy term by its probability ratio, up to 1, as IMPALA does.",
+        "Weight each sample's policy term by its probability ratio, up to 1, and drop stale ones.",
     )
 
     def build(self, setup: extend.Setup) -> extend.Algorithm:
@@ -69,8 +71,10 @@ def loss(
     chex.assert_equal_shape([log_prob, batch.advantage])
     policy_loss = -batch.advantage * log_prob
     if getattr(config, "importance_weights", False) is True:
-        # Otherwise later minibatches go on pushing down actions that are already unlikely.
-        policy_loss *= jax.lax.stop_gradient(jnp.exp(jnp.minimum(log_prob - batch.log_prob, 0)))
+        # Otherwise later minibatches go on pushing a policy that has already moved.
+        log_ratio = jax.lax.stop_gradient(log_prob - batch.log_prob)
+        is_fresh = jnp.sign(batch.advantage) * log_ratio < _STALE_LOG_RATIO
+        policy_loss *= is_fresh * jnp.exp(jnp.minimum(log_ratio, 0))
     value_loss = extend.regression(value, batch.target, config.huber_delta)
     total = policy_loss + config.vf_coef * value_loss - config.entropy_weight * entropy
     return extend.masked_mean(total, batch.obs.alive), {

@@ -5,7 +5,6 @@ which is the mean of theirs. Each agent then acts greedily on its own value.
 """
 
 import dataclasses
-import warnings
 from functools import partial
 from typing import ClassVar, Literal
 
@@ -14,8 +13,6 @@ from jax import Array
 from purerl import extend
 from purerl.algorithms.dqn import DQNConfig
 from purerl.extend import Config, Metrics, Params, Parts, TrainState, field, off_policy, override
-
-_OPPOSING_TEAMS = {"adversary", "enemy"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,6 +31,9 @@ class VDNConfig(extend.QConfig):
         True, "Train all agents as one team, or with 'team', each team by itself."
     )
     agent_ids: bool = field(True, "Append a one-hot agent id to the shared network's input.")
+    pool_opponents: bool = field(
+        False, "Train agents as one team even if one's gain is another's loss."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -49,13 +49,8 @@ class VDNConfig(extend.QConfig):
         return None
 
     def build(self, setup: extend.Setup) -> extend.Algorithm:
-        sides = extend.teams(setup.env.spec.agent_names)
-        if self.share_parameters != "team" and len(sides) > 1 and sides.keys() & _OPPOSING_TEAMS:
-            warnings.warn(
-                f"{self.algorithm} trains {' and '.join(sides)} as one team, on the mean of their "
-                "rewards; set share_parameters='team', or freeze one side",
-                stacklevel=2,
-            )
+        if not self.pool_opponents:
+            self._refuse_opponents(setup.env)
         team = extend.ParameterSharing(
             self.share_parameters, self.agent_ids, self.mixer_sizes is not None
         )
@@ -63,6 +58,17 @@ class VDNConfig(extend.QConfig):
             off_policy.method, self, update=update, team=team, mixer_sizes=self.mixer_sizes
         )
         return extend.in_environment(team.arrange(method, setup), self, setup)
+
+    def _refuse_opponents(self, env: extend.Task) -> None:
+        agents, by_team = tuple(env.spec.agent_names), self.share_parameters == "team"
+        for team in extend.teams(agents).values() if by_team else [agents]:
+            if pair := extend.opponents(env, team):
+                raise ValueError(
+                    f"env's {pair[0]} and {pair[1]} are opponents, and {self.algorithm} would "
+                    "train them on the mean of their rewards; use ippo, freeze one side, or name "
+                    "them as teams and set share_parameters='team'. If that mean is the aim, set "
+                    "pool_opponents=True"
+                )
 
 
 def target(

@@ -75,8 +75,17 @@ def record(
     if any(map(fields.is_traced, jax.tree.leaves((policy, key, env_params)))):
         raise ValueError("record returns episodes of any length; call it outside jit and vmap")
     task = dataclasses.replace(load_task(env, env_kwargs, env_params), keeps_info=True)
-    actor = checked_actor(policy, task)
-    key, reset_key = split(as_key(key))
+    play = partial(_episodes, checked_actor(policy, task), as_key(key), episodes, greedy, max_steps)
+    played = play(task)
+    # Compiled steps carry only the entries of `info` that were known when they were traced.
+    widened = task.with_info()
+    return played if widened is task else play(widened)
+
+
+def _episodes(
+    actor: Actor, key: Key, episodes: int, greedy: bool, max_steps: int, task: Task
+) -> list[Episode]:
+    key, reset_key = split(key)
     with supervised(task):
         first = with_own_errors(
             task, lambda: jax.jit(partial(reset_envs, task, actor, num_envs=episodes))(reset_key)

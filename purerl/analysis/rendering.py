@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from purerl import fields
 from purerl.envs.host.lifetime import supervised
+from purerl.envs.pictures import as_rgb
 from purerl.envs.registry import load_task
 from purerl.evaluation import states_as_played
 from purerl.kernels.random import as_key
@@ -52,7 +52,7 @@ def render(
     task = load_task(env, env_kwargs, env_params)
     key = jax.random.key(0) if key is None else as_key(key)
     states = states_as_played(policy, task, key, max_steps)
-    frames = (Image.fromarray(np.asarray(task.env.render(state), np.uint8)) for state in states)
+    frames = (Image.fromarray(as_rgb(task.env.render(state))) for state in states)
     gif = io.BytesIO()
     with supervised(task, drawn=True):
         next(frames).save(

@@ -97,6 +97,8 @@ class Dialect:
     def _config(self, values: Values) -> Config:
         try:
             missing = [ours for ours, key in self._their_names.items() if key not in self]
+            # A refusal is no difference in what is learned.
+            missing.append("pool_opponents")
             plain = with_release_defaults(values)
             return as_config(
                 {name: plain[name] for name in plain if name in values or name not in missing}

@@ -75,6 +75,7 @@ _VDN = _Q | {
     "epsilon_decay_timesteps": 200_000,
     "gamma": 0.95,
     "n_step": 3,
+    "pool_opponents": True,
     "double_q": True,
 }
 _CONTINUOUS = _REPLAY | {"num_envs": 4, "batch_size": 256, "learning_rate": 3e-3, "n_step": 1}

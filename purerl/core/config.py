@@ -117,8 +117,8 @@ class Config:
         at_least=1,
         at_most=MAX_COUNT,
     )
-    optimism: float = field(
-        1.0, "How far the first values lie above the mean value, in the values' scale."
+    optimism: float | Auto = field(
+        "auto", "How far the first values lie above the mean value, in the values' scale."
     )
     num_logs: int = field(
         100,
@@ -128,6 +128,12 @@ class Config:
     )
     eval_episodes: int | None = field(
         None, "Greedy episodes to play at each log, for eval_return.", at_least=1, at_most=1_000_000
+    )
+    eval_max_steps: int = field(
+        100_000,
+        "Steps after which such an episode is cut, and counts with its return so far.",
+        at_least=1,
+        at_most=MAX_COUNT,
     )
     log_info: tuple[str, ...] = field((), "Scalars of the environment's info to log, by name.")
     image_encoder: ImageEncoder | Auto = field(
@@ -326,7 +332,7 @@ class OnPolicyConfig(Config):
 class ActorCriticConfig(OnPolicyConfig):
     """The base of A2C, PPO, IPPO and MAPPO."""
 
-    rules: ClassVar[type[defaults.Defaults]] = defaults.A2C
+    rules: ClassVar[type[defaults.Defaults]] = defaults.ActorCritic
 
     learning_rate_warmup: float | Auto | None = override(Config, "learning_rate_warmup", "auto")
     gae_lambda: float = field(0.95, "GAE's lambda; 1 gives n-step returns.", at_least=0, at_most=1)
@@ -382,7 +388,7 @@ class ReplayConfig(Config):
 
     rules: ClassVar[type[defaults.Defaults]] = defaults.Replay
 
-    max_noise_repeat: int = override(Config, "max_noise_repeat", 64)
+    max_noise_repeat: int | Auto = override(Config, "max_noise_repeat", "auto")
     buffer_size: int | Auto = field(
         "auto", "Capacity of the replay buffer, in transitions.", at_least=1
     )

@@ -14,6 +14,7 @@ import jax
 
 from purerl.core.algorithm import Setup
 from purerl.envs.host.lifetime import host_of
+from purerl.envs.spaces import WIDEST_GRID
 from purerl.envs.spec import Spec
 from purerl.networks.own_modules import by_role
 
@@ -30,8 +31,8 @@ _OF_THE_WEIGHTS = (
 ENTROPY_WEIGHT = 0.01
 _MOST_SIMULATORS = 64
 _FEW_INPUTS = 8
-_WIDEST_GRID = 16
 _LEAST_SCREEN = 64
+_LONGEST_HOLD = 64
 _BUFFER_ENTRIES = 2**27  # Of observations, which in float32 and with the next ones take 1 GiB.
 
 
@@ -75,7 +76,7 @@ class Defaults:
     @rule
     def conv_channels(self) -> tuple[int, ...]:
         """A small grid is read as a vector, which learns as well and is ten times as fast."""
-        is_grid = self._images and max(map(max, self._images)) <= _WIDEST_GRID
+        is_grid = self._images and max(map(max, self._images)) <= WIDEST_GRID
         return () if is_grid and not self._has_own("torso", "whole") else (16,)
 
     @rule
@@ -95,9 +96,14 @@ class Defaults:
         return "tanh"
 
     @rule
+    def optimism(self) -> float:
+        """Few images are ever seen twice, so a bonus for new ones would never wear off."""
+        return 0.0 if self._images else 1.0
+
+    @rule
     def epsilon_decay_timesteps(self) -> int:
         """A fifth of a long run, and up to half of a short one."""
-        return max(self.total_timesteps // 5, min(self.total_timesteps // 2, 50_000), 1)
+        return max(self.total_timesteps // 5, min(self.total_timesteps // 2, 100_000), 1)
 
     @rule
     def gamma(self) -> float:
@@ -172,8 +178,7 @@ class Defaults:
     @property
     def _images(self) -> list[tuple[int, ...]]:
         """The height and width of each."""
-        shapes = [field.encoded_shape for field in self._spec.fields]
-        return [shape[:2] for shape in shapes if len(shape) == 3]
+        return [field.image_shape[:2] for field in self._spec.fields if field.image_shape]
 
     @property
     def _is_bytes(self) -> bool:
@@ -187,7 +192,7 @@ class OnPolicy(Defaults):
 
     recurrent_size: int | None
 
-    _longest_rollout, _least_iterations, _minibatch, _base_rate = 16, 500, 64, 4e-3
+    _rollouts, _least_iterations, _minibatch, _base_rate = (8, 16), 500, 64, 4e-3
 
     @rule
     def num_envs(self) -> int:
@@ -199,7 +204,7 @@ class OnPolicy(Defaults):
     def num_steps(self) -> int:
         """Shorter where many environments would leave too few iterations."""
         each = self.total_timesteps / self.num_envs
-        steps = _power_of_two(each / self._least_iterations, 8, self._longest_rollout)
+        steps = _power_of_two(each / self._least_iterations, *self._rollouts)
         steps, parts = min(steps, _power_of_two(each)), self._given.get("num_minibatches", 1)
         return (
             steps
@@ -232,8 +237,9 @@ class OnPolicy(Defaults):
         return "relu"
 
 
-class A2C(OnPolicy):
-    _longest_rollout, _least_iterations, _minibatch, _base_rate = 32, 250, 128, 2e-3
+class ActorCritic(OnPolicy):
+    _rollouts, _least_iterations, _minibatch, _base_rate = (4, 32), 250, 128, 2e-3
+    _entropy_with_images = 0.05
 
     @rule
     def num_epochs(self) -> int:
@@ -246,13 +252,10 @@ class A2C(OnPolicy):
         return 0.2 if is_open and self._given["learning_rate_end_factor"] is not None else None
 
     @rule
-    def importance_weights(self) -> bool:
-        """A2C's samples grow stale over many steps on one rollout."""
-        return self.num_epochs * self.num_minibatches > 4
-
-    @rule
     def ent_coef(self) -> float:
-        return 0.0 if self._is_continuous else 0.05 if self._images else ENTROPY_WEIGHT
+        if self._is_continuous:
+            return 0.0
+        return self._entropy_with_images if self._images else ENTROPY_WEIGHT
 
     @rule
     def activation(self) -> str:
@@ -289,8 +292,41 @@ class A2C(OnPolicy):
         return is_open and self._known.env.blank_observation().global_state is None
 
 
-class PPO(A2C):
-    _longest_rollout, _least_iterations, _minibatch, _base_rate = 128, 250, 256, 2e-3
+class A2C(ActorCritic):
+    _entropy_with_images = 0.2
+
+    @rule
+    def optimizer_eps(self) -> float:
+        """With less, Adam magnifies the noise of a solved task. A pixel's gradients are smaller."""
+        return 1e-5 if self._images else 1e-3
+
+    @rule
+    def importance_weights(self) -> bool:
+        """Samples grow stale over several steps on one rollout, and a Gaussian's soonest."""
+        return self.num_epochs * self.num_minibatches > (1 if self._is_continuous else 4)
+
+    @rule
+    def activation(self) -> str:
+        return "relu" if self._images or self._is_wide else "tanh"
+
+    @property
+    def _is_wide(self) -> bool:
+        """Choices among many inputs repay wider layers, of ReLUs."""
+        return not self._is_continuous and not self._images and self._inputs >= _FEW_INPUTS
+
+    @property
+    def _layers(self) -> tuple[int, ...]:
+        return (128, 128) if self._is_wide else super()._layers
+
+    def _rate(self, base: float, updates: int, batch: int) -> float:
+        """Where many environments leave few rollouts, each has to move the policy further."""
+        iterations = max(self.total_timesteps / (self.num_envs * self.num_steps), 1)
+        boost = min(max(1000 / iterations, 1) ** 0.7, 3) if self.num_minibatches > 4 else 1
+        return super()._rate(base * boost, updates, batch)
+
+
+class PPO(ActorCritic):
+    _rollouts, _least_iterations, _minibatch, _base_rate = (8, 128), 250, 256, 2e-3
 
     @rule
     def num_epochs(self) -> int:
@@ -302,7 +338,7 @@ class PPO(A2C):
 
 
 class IPPO(PPO):
-    _longest_rollout, _least_iterations, _minibatch, _base_rate = 64, 1000, 256, 3e-3
+    _rollouts, _least_iterations, _minibatch, _base_rate = (8, 64), 1000, 256, 3e-3
 
     @rule
     def activation(self) -> str:
@@ -372,6 +408,10 @@ class Replay(Defaults):
     def hidden_sizes(self) -> tuple[int, ...]:
         return (128, 64) if self._images and self.image_encoder == "pooled" else self._layers
 
+    @rule
+    def max_noise_repeat(self) -> int:
+        return 1 if self._images else _LONGEST_HOLD
+
     def _steps_per_update(self) -> int:
         return 8
 
@@ -391,6 +431,11 @@ class Continuous(Replay):
     @rule
     def hidden_sizes(self) -> tuple[int, ...]:
         return self._layers if self._images or self._inputs <= _FEW_INPUTS else (128, 128)
+
+    @rule
+    def max_noise_repeat(self) -> int:
+        """Held noise in many joints at once throws a body over."""
+        return _LONGEST_HOLD if self._spec.actions.width <= 2 else 1
 
     @rule
     def target_entropy(self) -> float:

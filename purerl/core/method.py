@@ -12,7 +12,7 @@ from purerl.core.algorithm import Algorithm, Setup
 from purerl.core.config import Config
 from purerl.core.exploration import HeldNoise, hold_noise
 from purerl.core.rollout import Rollout, RolloutState, blank_rollout, reset_envs, rollout
-from purerl.core.warm_start import check_fits, part_for
+from purerl.core.warm_start import check_fits, part_for, with_ids_of
 from purerl.kernels.random import as_key, aside, split
 from purerl.policies.base import Actor, Policy
 from purerl.policies.multi_agent import MultiAgentPolicy
@@ -91,7 +91,7 @@ def training_loop(method: Method, config: Config, setup: Setup, warmup_policy: A
     """`in_environment`, for a method that acts for all of the environment's agents."""
     env = setup.env.observing_global_state(method.reads_world).logging(config.log_info)
     replicas = setup.replicas
-    # The optimiser follows and logs its own rate.
+    # Rates follow the updates, and are logged with them.
     schedules = {name: each for name, each in config._schedules().items() if "_rate" not in name}
 
     def step(state: AlgorithmState) -> tuple[AlgorithmState, Metrics]:
@@ -153,6 +153,21 @@ def warm_started(method: Method, state: PyTree, earlier: Policy) -> PyTree:
         raise ValueError("init needs a Method with a warm_start, and this algorithm's has none")
     wanted = method.policy(state)
     if not isinstance(wanted, MultiAgentPolicy):
-        earlier = part_for(earlier, tuple(wanted.spec.agent_names))
+        earlier = with_ids_of(wanted, part_for(earlier, tuple(wanted.spec.agent_names)))
         check_fits(earlier, wanted)
     return method.warm_start(state, earlier)
+
+
+def wherever_nested(
+    is_own: Callable[[PyTree], bool], warm_start: Callable[[PyTree, PyTree], PyTree]
+) -> Callable[[PyTree, PyTree], PyTree]:
+    """A `warm_start` that also finds its own state inside that of a method which wraps it."""
+
+    def nested(state: PyTree, earlier: PyTree) -> PyTree:
+        if not any(map(is_own, jax.tree.leaves(state, is_own))):
+            raise ValueError("init cannot find the inner method's state; give yours a warm_start")
+        return jax.tree.map(
+            lambda node: warm_start(node, earlier) if is_own(node) else node, state, is_leaf=is_own
+        )
+
+    return nested

@@ -11,11 +11,17 @@ from jax.typing import ArrayLike
 from purerl.maths.axes import Replicas, is_numeric
 from purerl.types import Metrics, PyTree
 
+# These are means over episodes, so a log weights them by "episodes".
+PER_EPISODE = (
+    *("episode_return", "episode_length", "episode_info", "episode_sum"),
+    *("win_rate", "unstable_rate"),
+)
 # A hook may not take these names. It may take any other detail's, which is then not logged.
 _BUILT_IN = ("loss", "policy_loss", "value_loss", "entropy", "value", "approx_kl", "grad_norm")
 _RESERVED = (
-    *("episodes", "episode_return", "episode_length", "episode_info", "win_rate"),
-    *("eval_return", "eval_length", "eval_win_rate", "timesteps", "epsilon"),
+    *PER_EPISODE,
+    *("episodes", "ongoing_return", "ongoing_length", "timesteps", "epsilon"),
+    *("eval_return", "eval_length", "eval_win_rate", "eval_cut_rate"),
 )
 
 

@@ -8,7 +8,7 @@ import jax
 from purerl.core.algorithm import Setup
 from purerl.core.config import ActorCriticConfig, Config, ContinuousConfig, warn_unused
 from purerl.core.method import Method
-from purerl.envs.spec import Bounds, global_state_shape
+from purerl.envs.spec import Bounds, Spec, global_state_shape
 from purerl.envs.task import Task
 from purerl.fields import is_traced
 from purerl.networks.actor_critic import ActorCritic
@@ -205,6 +205,8 @@ def _all_closed(bounds: Bounds | None) -> bool:
 
 def _flag_common(config: Config, network: Network) -> None:
     warn_of_fixed_weights(network.user_modules())
+    if network.convolves() and (config.conv_channels or config.image_encoder == "nature"):
+        _check_layouts(network.spec)
     if not network.convolves():
         unused = ("conv_channels", "image_encoder")
         warn_unused(config, unused, "unless purerl's encoder reads an image")
@@ -215,11 +217,23 @@ def _flag_common(config: Config, network: Network) -> None:
                 "image_encoder 'nature' divides pixels by 255 itself; set "
                 "normalize_observations=False"
             )
+    if config.eval_episodes is None:
+        warn_unused(config, ("eval_max_steps",), "without eval_episodes")
     if not config.normalize_observations:
         warn_unused(config, ("observation_clip",), "without normalize_observations")
     by_rewards = config.normalize_values and getattr(config, "value_moments", None) != "returns"
     if not by_rewards and (is_traced(config.optimism) or config.optimism):
         warn_unused(config, ("optimism",), "unless values are normalised by the rewards")
+
+
+def _check_layouts(spec: Spec) -> None:
+    for field in spec.fields:
+        if field.layout == "unclear":
+            raise ValueError(
+                f"env's observation {field} may have its channels first or last; give it four "
+                "axes, as (frames, height, width, channels): "
+                f"{(*field.shape, 1)} or {(1, *field.shape)}"
+            )
 
 
 def _flag_replaced_layers(

@@ -16,7 +16,7 @@ from purerl.core.algorithm import Algorithm, Setup
 from purerl.core.buffers import Buffer, UniformBuffer
 from purerl.core.config import Config, QConfig, ReplayConfig, warn_unused
 from purerl.core.frames import sharing_frames
-from purerl.core.method import Method, in_environment
+from purerl.core.method import Method, in_environment, wherever_nested
 from purerl.core.metrics import scan_means
 from purerl.core.networks import Team, q_network
 from purerl.core.optimizers import make_optimizer
@@ -203,7 +203,8 @@ def _from_replay(
         learner = rule.starting_from(earlier.params)
         return agent._replace(learner=learner, normalizer=normalizer, rewards=rewards)
 
-    return Method(init, policy, absorb, learn, warm_start=warm_start)
+    nested = wherever_nested(lambda node: isinstance(node, ReplayState), warm_start)
+    return Method(init, policy, absorb, learn, warm_start=nested)
 
 
 def make_batch(

@@ -14,7 +14,7 @@ from jax import Array
 
 from purerl.core.algorithm import Algorithm, Setup
 from purerl.core.config import ActorCriticConfig
-from purerl.core.method import Method, in_environment
+from purerl.core.method import Method, in_environment, wherever_nested
 from purerl.core.metrics import scan_means
 from purerl.core.networks import Team, actor_critic_network
 from purerl.core.optimizers import make_optimizer
@@ -136,6 +136,10 @@ class ActorCriticState(NamedTuple):
     learner: TrainState
     statistics: Statistics
     running_return: Array
+
+
+def is_state(node: PyTree) -> bool:
+    return isinstance(node, ActorCriticState)
 
 
 def learn(
@@ -388,7 +392,7 @@ def method(
             absorb=lambda agent, steps: agent,
             learn=partial(learn, parts=parts, update=update, target=target),
             reads_world=parts.network.global_state_shape is not None,
-            warm_start=partial(_warm_start, parts=parts),
+            warm_start=wherever_nested(is_state, partial(_warm_start, parts=parts)),
         )
 
     return for_one_network(setup) if team is None else team.arrange(for_one_network, setup)

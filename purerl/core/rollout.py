@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.envs.spec import Observation, Spec
+from purerl.envs.spec import Observation
 from purerl.envs.task import Outcome, Start, Task, blank_action, finite_unless
 from purerl.envs.teams import means_by_group
 from purerl.kernels.random import as_key, split
 from purerl.kernels.recording import recording_scan
-from purerl.maths.axes import ONE_DEVICE, Replicas, along_first, most_of_any_seed
+from purerl.maths.axes import ONE_DEVICE, Replicas, along_first, as_rows, most_of_any_seed
 from purerl.policies.base import Actor, as_actor
 from purerl.types import Carry, EnvState, Key, Metrics, PyTree
 
@@ -58,6 +58,8 @@ class RolloutState(NamedTuple):
         env_state, obs: Where each environment stands.
         carry: A recurrent policy's hidden state.
         episode_return, episode_length: The totals of the episodes in progress.
+        return_error: What rounding has added to that return, to be taken off (Kahan's sum).
+        info_sums: Their totals of each entry of `info` that is logged.
     """
 
     env_state: EnvState
@@ -65,6 +67,8 @@ class RolloutState(NamedTuple):
     carry: Carry
     episode_return: Array
     episode_length: Array
+    return_error: Array
+    info_sums: Metrics
 
 
 class Transition(NamedTuple):
@@ -76,6 +80,7 @@ class Transition(NamedTuple):
     outcome: Outcome
     episode_return: Array
     episode_length: Array
+    info_sums: Metrics
     env_action: Array | None
 
 
@@ -94,7 +99,9 @@ def reset_envs(env: Task, policy: PyTree, key: Key, num_envs: int) -> RolloutSta
     env_state, obs = jax.vmap(env.reset)(split(as_key(key), num_envs))
     returns = jnp.zeros((num_envs, *env.spec.agent_axis), jnp.float32)
     lengths = jnp.zeros(num_envs, jnp.int32)
-    return RolloutState(env_state, obs, as_actor(policy).initial_carry(num_envs), returns, lengths)
+    sums = {name: jnp.zeros(num_envs, jnp.float32) for name in env.logged_info}
+    carry = as_actor(policy).initial_carry(num_envs)
+    return RolloutState(env_state, obs, carry, returns, lengths, jnp.zeros_like(returns), sums)
 
 
 def rollout(
@@ -149,7 +156,7 @@ def rollout(
     steps = Rollout(
         obs, transitions.action, log_prob, reward, terminated, truncated, next_obs, carry, value
     )
-    return state, steps, _episode_metrics(transitions, env.spec, replicas)
+    return state, steps, _episode_metrics(transitions, env, replicas)
 
 
 def step_envs(
@@ -162,12 +169,17 @@ def step_envs(
 
     decision = actor.decide(state.carry, state.obs, noise)
     (env_state, obs), outcome = step_all(state.env_state, decision.env_action)
-    totals = (state.episode_return + outcome.reward, state.episode_length + 1)
+    term = outcome.reward - state.return_error
+    total, length = state.episode_return + term, state.episode_length + 1
+    error = jnp.where(jnp.isfinite(total), (total - state.episode_return) - term, 0)
+    sums = {name: so_far + outcome.info[name] for name, so_far in state.info_sums.items()}
     forgets = outcome.done if outcome.life_lost is None else outcome.done | outcome.life_lost
     carry = cleared(forgets, decision.carry)
-    after = RolloutState(env_state, obs, carry, *cleared(outcome.done, totals))
+    after = RolloutState(
+        env_state, obs, carry, *cleared(outcome.done, (total, length, error, sums))
+    )
     sampled = (decision.action, decision.log_prob, decision.value)
-    return after, Transition(*sampled, outcome, *totals, decision.env_action)
+    return after, Transition(*sampled, outcome, total, length, sums, decision.env_action)
 
 
 def restarting_at(task: Task, keys: Key, fresh: Start) -> StepAll:
@@ -240,18 +252,23 @@ def _for_learning(outcome: Outcome, obs: Observation) -> tuple[Array, Array, Arr
     return reward, terminated, truncated, next_obs
 
 
-def _episode_metrics(transitions: Transition, spec: Spec, replicas: Replicas) -> Metrics:
+def _episode_metrics(transitions: Transition, env: Task, replicas: Replicas) -> Metrics:
     """Means over the episodes that ended, and those of `info` over steps as well."""
     outcome = transitions.outcome
     ended = outcome.done if outcome.abandoned is None else outcome.done & ~outcome.abandoned
-    returns = transitions.episode_return.reshape(ended.size, -1)
-    columns = {"episode_return": returns.mean(-1), "episode_length": transitions.episode_length}
-    if outcome.won is not None:
-        columns["win_rate"] = outcome.won
-    if spec.agents:
-        by_group = means_by_group(returns, spec)
-        columns |= {f"episode_return/{name}": values for name, values in by_group.items()}
-    columns |= {f"episode_info/{name}": values for name, values in outcome.info.items()}
+    returns = as_rows(transitions.episode_return, 2)
+    columns = {
+        "episode_return": env.mean_return(returns),
+        "episode_length": transitions.episode_length,
+    }
+    rates = {"win_rate": outcome.won, "unstable_rate": outcome.unstable}
+    columns |= {name: flags for name, flags in rates.items() if flags is not None}
+    for kind, by_name in (
+        ("episode_return", means_by_group(returns, env.spec)),
+        ("episode_info", outcome.info),
+        ("episode_sum", transitions.info_sums),
+    ):
+        columns |= {f"{kind}/{name}": values for name, values in by_name.items()}
     table = jnp.stack([column.reshape(-1).astype(jnp.float32) for column in columns.values()])
     sums, count = replicas.sum(
         (jnp.where(ended.reshape(1, -1), table, 0).sum(1), ended.sum(dtype=jnp.int32))

@@ -125,12 +125,17 @@ def apply_update(
 
 
 def schedule_metrics(parts: Parts, before: TrainState, after: TrainState) -> Metrics:
-    """The learning rate in the middle of those updates, and any epsilon that came before them."""
+    """The rates in the middle of those updates, and any epsilon that came before them."""
     metrics = {} if parts.head is None else {"epsilon": parts.policy(before).epsilon}
-    if parts.setup.optimizer is not None:  # A user's optimiser does not tell its rate.
+    config, middle = parts.config, (before.updates - 1) / 2 + after.updates / 2
+    rates = {name: each for name, each in config._schedules().items() if "_rate" in name}
+    metrics |= {name: schedule(middle / config.num_updates) for name, schedule in rates.items()}
+    metrics["learning_rate"] = learning_rate(config, middle)
+    if parts.setup.optimizer is None:
         return metrics
-    middle = (before.updates - 1) / 2 + after.updates / 2
-    return metrics | {"learning_rate": learning_rate(parts.config, middle)}
+    # A user's optimiser does not tell its rate.
+    replaced = ("learning_rate", "critic_learning_rate")
+    return {name: value for name, value in metrics.items() if name not in replaced}
 
 
 def descend(

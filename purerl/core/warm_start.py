@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from purerl.envs import teams
 from purerl.envs.spec import Spec, path_name
@@ -35,6 +36,22 @@ def part_for(earlier: Policy, agents: teams.Agents) -> PyTree:
     return policy.replace(
         network=policy.network.clone(spec=teams.only(policy.spec, agents)), **rows
     )
+
+
+def with_ids_of(wanted: PyTree, earlier: PyTree) -> PyTree:
+    """`earlier`, without the weights that read the ids of agents who are not `wanted`'s."""
+    known, kept = earlier.spec.agent_names, wanted.spec.agent_names
+    is_alike = _layers(earlier.params).keys() == _layers(wanted.params).keys()
+    if not (is_alike and getattr(earlier.network, "agent_ids", False) and set(kept) < set(known)):
+        return earlier
+
+    def narrowed(kernel: Array, like: Array) -> Array:
+        if kernel.ndim != 2 or len(kernel) - len(like) != len(known) - len(kept):
+            return kernel
+        ids = teams.columns(kernel[-len(known) :], earlier.spec, kept, 0)
+        return jnp.concatenate([kernel[: -len(known)], ids])
+
+    return earlier.replace(params=jax.tree.map(narrowed, earlier.params, wanted.params))
 
 
 def check_fits(earlier: PyTree, wanted: PyTree) -> None:

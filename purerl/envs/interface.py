@@ -39,6 +39,7 @@ class Step(NamedTuple):
         learning_reward: What learning gets in place of `reward`, which logs and scores keep.
         life_lost: A real end for learning alone. For logs and scores, the episode goes on.
         abandoned: With `truncated`, that the episode was lost before this step and is not logged.
+        unstable: With `terminated`, that the simulation blew up. It is logged as `unstable_rate`.
     """
 
     obs: Features
@@ -53,6 +54,7 @@ class Step(NamedTuple):
     learning_reward: ArrayLike | Mapping[str, ArrayLike] | None = None
     life_lost: ArrayLike | None = None
     abandoned: ArrayLike | None = None
+    unstable: ArrayLike | None = None
 
 
 class Env:

@@ -22,6 +22,20 @@ def captured(figure: Any) -> np.ndarray:
     return np.array(canvas.buffer_rgba())[..., :3]
 
 
+def as_rgb(frame: Any) -> np.ndarray:
+    """`[height, width, 3]` bytes, from a grey or coloured frame of bytes, booleans or floats."""
+    pixels = np.asarray(frame)
+    if pixels.ndim not in (2, 3) or np.atleast_3d(pixels).shape[2] not in (1, 3, 4):
+        raise ValueError(
+            f"env's render gave an array of shape {pixels.shape}; return [height, width, 3], or "
+            "[height, width] for grey"
+        )
+    if pixels.dtype.kind in "bf" and pixels.max() <= 1:
+        pixels = pixels * 255.0
+    pixels = np.atleast_3d(np.clip(np.round(pixels), 0, 255).astype(np.uint8))[..., :3]
+    return np.broadcast_to(pixels, (*pixels.shape[:2], 3))
+
+
 @contextlib.contextmanager
 def without_a_screen() -> Iterator[None]:
     """pygame would look for a screen and a sound card at every frame, and complain of each."""

@@ -32,10 +32,20 @@ def blaming_settings(env: Any, kwargs: Mapping[str, object] | None) -> Iterator[
         yield
     except Exception as error:
         is_explained = "env_kwargs" in str(error) or str(error).startswith("unknown ")
-        if not kwargs or not isinstance(env, str) or is_explained:
+        if not isinstance(env, str) or is_explained:
             raise
         cause = str(error).partition("\n")[0][:200] or type(error).__name__
-        raise ValueError(f"env_kwargs {fields.shown(kwargs)} do not suit {env}: {cause}") from error
+        if kwargs:
+            raise ValueError(
+                f"env_kwargs {fields.shown(kwargs)} do not suit {env}: {cause}"
+            ) from error
+        # What is registered with Gymnasium may be the user's own code.
+        if isinstance(error, TypeError | AttributeError) and not env.startswith("gymnasium:"):
+            raise ValueError(
+                f"env {env} fails in its own library, with the versions installed here ({cause}); "
+                "choose another task, or a release of that library which mends it"
+            ) from error
+        raise
 
 
 def load_env(env: Any, kwargs: Mapping[str, object] | None, params: EnvParams) -> tuple[Env, str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,8 @@ from purerl.envs.spec import Actions, Bounds, Field, Part, describe
 from purerl.types import Features, Shape, Space
 
 MOST_CHOICES = 1_000_000
+WIDEST_GRID = 16  # Larger images are pictures, and not boards.
+_FEW_FRAMES = 4
 
 
 class Indices(NamedTuple):
@@ -98,7 +100,7 @@ def leaf_spaces(example: Features, space: Space) -> list[Space]:
 
 def _encoded(field: Field, indices: Indices | None) -> Field:
     if indices is None:
-        return field
+        return field._replace(layout=_layout(field.shape))
     name = f"observation {field.path}".strip()
     if indices.counts.shape not in ((), field.shape):
         raise ValueError(
@@ -114,6 +116,18 @@ def _encoded(field: Field, indices: Indices | None) -> Field:
             f"limit is {MOST_CHOICES:,}; declare it as a Box, to pass the numbers themselves"
         )
     return field
+
+
+def _layout(shape: Shape) -> Literal["stack", "unclear"] | None:
+    """Frame stacks, and PyTorch's images, have frames or channels first. Others have them last."""
+    if len(shape) not in (3, 4) or min(shape[1:3]) <= WIDEST_GRID:
+        return None
+    if len(shape) == 4:
+        return "stack"
+    first, second, last = shape
+    if first >= last or first == second:
+        return None
+    return "stack" if second == last or first <= _FEW_FRAMES else "unclear"
 
 
 def _one_or_each(numbers: np.ndarray) -> int | tuple[int, ...]:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,19 +12,35 @@ from jax import Array
 from purerl.envs.interface import PRIVILEGED_KEY
 from purerl.types import Carry, Features, PyTree, Shape
 
-_NO_LIMIT = 1e10
+NO_LIMIT = 1e10
 
 
 class Field(NamedTuple):
     """One array of an observation. With `categories`, it holds indices to be one-hot encoded.
 
-    They count from `start`. Each of the two is one number, or one for each entry.
+    They count from `start`. Each of the two is one number, or one for each entry. The `layout` of
+    an image is "stack" if its first axis counts frames or channels, and "unclear" if it may.
     """
 
     path: str
     shape: Shape
     categories: int | tuple[int, ...] | None = None
     start: int | tuple[int, ...] = 0
+    layout: Literal["stack", "unclear"] | None = None
+
+    @property
+    def image_shape(self) -> Shape | None:
+        """Its height, width and channels, if it is an image."""
+        if self.layout == "stack":
+            frames, height, width, *channels = self.shape
+            return height, width, frames * math.prod(channels)
+        return self.encoded_shape if len(self.encoded_shape) == 3 else None
+
+    def __str__(self) -> str:
+        words = [self.path, str(self.shape), "as a stack of frames" * (self.layout == "stack")]
+        if self.categories is not None:
+            words += [f"of {self.categories} values", f"from {self.start}" * (self.start != 0)]
+        return " ".join(filter(None, words))
 
     @property
     def encoded_shape(self) -> Shape:
@@ -100,14 +116,25 @@ class Spec:
         agents = tuple(agent._replace(fields=raw(agent.fields)) for agent in self.agents)
         return Spec(raw(self.fields), self.actions, agents)
 
+    def reads(self, other: "Spec") -> bool:
+        """Whether a network that was made for these spaces can read that environment's arrays."""
+        if self.unencoded() != other.unencoded():
+            return False
+        return all(
+            None in (own.categories, theirs.categories)
+            or (own.categories, own.start) == (theirs.categories, theirs.start)
+            for own, theirs in zip(self.fields, other.fields, strict=True)
+        )
+
     def __str__(self) -> str:
-        shapes = show_shapes(self.fields)
+        shapes, actions = ", ".join(map(str, self.fields)), self.actions
+        count = actions.choices if actions.kind == "multi-discrete" else actions.width
         agents = (
             f"{len(self.agents)} agents ({', '.join(self.agent_names)[:80]}), "
             if self.agents
             else ""
         )
-        return f"{agents}observations {shapes} and {self.actions.width} {self.actions.kind} actions"
+        return f"{agents}observations {shapes} and {count} {actions.kind} actions"
 
 
 class Bounds(NamedTuple):
@@ -119,7 +146,7 @@ class Bounds(NamedTuple):
     @property
     def closed(self) -> Array:
         """Which entries have two real limits. People write a huge number to mean none."""
-        return (jnp.abs(self.low) < _NO_LIMIT) & (jnp.abs(self.high) < _NO_LIMIT)
+        return (jnp.abs(self.low) < NO_LIMIT) & (jnp.abs(self.high) < NO_LIMIT)
 
 
 class History(NamedTuple):

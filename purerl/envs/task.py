@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,8 +12,9 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from purerl import fields
-from purerl.envs import agent_axis, dtypes, reset_cost, spaces
+from purerl.envs import agent_axis, dtypes, reset_cost, spaces, teams
 from purerl.envs.actions import as_declared, has_mask, observed_mask
+from purerl.envs.host.env import HostEnv
 from purerl.envs.interface import SHAPED_KEY, Env, HostObservation, Step
 from purerl.envs.spec import Actions, Bounds, Field, Observation, Spec, path_name, split_privileged
 from purerl.maths.axes import along_first, is_numeric
@@ -39,6 +40,7 @@ class Outcome(NamedTuple):
     learning_reward: Array | None = None
     life_lost: Array | None = None
     abandoned: Array | None = None
+    unstable: Array | None = None
 
     @property
     def done(self) -> Array:
@@ -68,6 +70,7 @@ class Task:
     shaping: ArrayLike | None = None
     keeps_info: bool = False
     resets_ahead: bool = False
+    learners: tuple[str, ...] = ()  # If some agents are frozen, the others.
 
     @property
     def source(self) -> Any:
@@ -111,7 +114,7 @@ class Task:
         info = {name: jnp.mean(entries[name], dtype=jnp.float32) for name in self.logged_info}
         optional = {
             name: _scalar(name, getattr(step, name), bool)
-            for name in ("won", "life_lost", "abandoned")
+            for name in ("won", "life_lost", "abandoned", "unstable")
             if getattr(step, name) is not None
         }
         if step.learning_reward is not None:
@@ -131,22 +134,40 @@ class Task:
     def observing_global_state(self, wanted: bool) -> "Task":
         return dataclasses.replace(self, observes_global_state=wanted)
 
+    def mean_return(self, returns: Array) -> Array:
+        """From `[rows]` or `[rows, agents]` to `[rows]`: the mean over the agents that learn."""
+        if not self.spec.agents:
+            return returns
+        return teams.columns(returns, self.spec, self.learners or self.spec.agent_names, 1).mean(1)
+
+    def with_info(self, names: Collection[str] = ()) -> "Task":
+        """On the host, `info` may gain entries at any step. This task has all that were seen.
+
+        Any of `names` that has not been seen yet is looked for.
+        """
+        host = self.env.inner
+        if not isinstance(host, HostEnv) or host.find_info(names).keys() == self.info_types.keys():
+            return self
+        return dataclasses.replace(self, env=_TracedOnce(host), info_types=host.find_info(()))
+
     def logging(self, names: tuple[str, ...]) -> "Task":
         """Each of those entries of `info` is a scalar, or one for each agent, to be averaged."""
+        task = self.with_info(names) if names else self
         for name in names:
-            if name not in self.info_types:
-                raise ValueError(fields.unknown("log_info name", name, self.info_types))
-            shape = self.info_types[name].shape
+            if name not in task.info_types:
+                raise ValueError(fields.unknown("log_info name", name, task.info_types))
+            shape = task.info_types[name].shape
             if math.prod(shape) != 1 and shape != self.spec.agent_axis:
                 raise ValueError(f"log_info names {name!r}, which has shape {shape}; name a scalar")
-        return dataclasses.replace(self, logged_info=names)
+        return dataclasses.replace(task, logged_info=names)
 
     def shaped_by(self, weight: ArrayLike) -> "Task":
         """The task whose `learning_reward` has that much of the shaped reward added."""
         if isinstance(weight, float) and weight == 0:
             return self
-        jax.eval_shape(self._shaped_reward, self.info_types)
-        return dataclasses.replace(self, shaping=weight)
+        task = self.with_info([SHAPED_KEY])
+        jax.eval_shape(task._shaped_reward, task.info_types)
+        return dataclasses.replace(task, shaping=weight)
 
     def _shaped_reward(self, info: Mapping[str, Array]) -> Array:
         by_agent = [f"{SHAPED_KEY}/{name}" for name in self.spec.agent_names]

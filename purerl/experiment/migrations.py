@@ -78,6 +78,8 @@ MIGRATIONS: dict[int, Sequence[Step]] = {
         Fill("obs.legal", True),
         Fill("next_obs.legal", True),
         Fill("variance_floor", 1e-8),
+        Fill("return_error", 0),
+        Fill("info_sums", 0),
     ),
 }
 
@@ -109,7 +111,7 @@ def migrate(stored: Arrays, wanted: Wanted, version: int) -> Arrays:
                 if found.keys() >= set(parts):
                     array = np.stack([found[part] for part in parts], -1)
             elif isinstance(step, Convert) and array is not None:
-                array = step.function(array, like)
+                array = step.function(np.asarray(array), like)
         if array is None:
             raise ShapeMismatch(f"it has no {name}")
         return _as_wanted(name, array, like)
@@ -143,6 +145,7 @@ def _as_wanted(name: str, array: np.ndarray, like: jax.ShapeDtypeStruct) -> np.n
         raise ShapeMismatch(f"{name} has shape {array.shape[2:]}, and {like.shape[2:]} is needed")
     if array.dtype == like.dtype:
         return array
+    array = np.asarray(array)
     with warnings.catch_warnings(action="ignore"):  # A cast that warns is refused below.
         cast = array.astype(like.dtype)
     if not np.array_equal(cast, array, equal_nan=True):

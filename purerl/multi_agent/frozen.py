@@ -41,7 +41,7 @@ class FrozenAgents(NamedTuple):
             warm_start=partial(warm_started, method),
         )
         at_random = self._beside(RandomPolicy(self.learners.spec, self.learners.bounds))
-        whole = dataclasses.replace(setup, env=self.learners.whole)
+        whole = dataclasses.replace(setup, env=self.learners.in_whole())
         algorithm = training_loop(for_all, config, whole, at_random)
         return algorithm._replace(policy=lambda state: algorithm.policy(state).flattened())
 

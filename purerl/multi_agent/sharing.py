@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from purerl.core.algorithm import Setup
-from purerl.core.method import Method, warm_started
-from purerl.core.on_policy import ActorCriticState
+from purerl.core.method import Method, warm_started, wherever_nested
+from purerl.core.on_policy import ActorCriticState, is_state
 from purerl.core.rollout import Rollout
 from purerl.core.warm_start import part_for
 from purerl.envs import teams
@@ -98,7 +98,10 @@ def _per_team(method_for: Callable[[Setup], Method], setup: Setup) -> Method:
         }
 
     reads_world = any(method.reads_world for method in methods.values())
-    return Method(init, policy, absorb, learn, reads_world, warm_start)
+    nested = wherever_nested(
+        lambda node: isinstance(node, dict) and node.keys() == members.keys(), warm_start
+    )
+    return Method(init, policy, absorb, learn, reads_world, nested)
 
 
 def _per_agent(method: Method, setup: Setup) -> Method:
@@ -139,7 +142,8 @@ def _per_agent(method: Method, setup: Setup) -> Method:
 
         return jax.vmap(one, (axes, 0), axes)(states, earlier.learned())
 
-    return method._replace(init=init, policy=policy, learn=learn, warm_start=warm_start)
+    nested = wherever_nested(is_state, warm_start)
+    return method._replace(init=init, policy=policy, learn=learn, warm_start=nested)
 
 
 def _merged(by_team: dict[str, Metrics], agents: list[str]) -> Metrics:

@@ -29,6 +29,10 @@ class AgentSubset(Task):
         }
         return cls(**shared | own, whole=task)
 
+    def in_whole(self) -> Task:
+        """The task of all agents, whose mean return is that of these."""
+        return dataclasses.replace(self.whole, learners=tuple(self.spec.agent_names))
+
     def blank_observation(self) -> Observation:
         obs = self.whole.observing_global_state(self.observes_global_state).blank_observation()
         return teams.seen_by(obs, self.whole.spec, self.spec.agent_names, 1)

@@ -69,7 +69,7 @@ class Network(nn.Module, kw_only=True):
 
     @nn.nowrap
     def convolves(self) -> bool:
-        images = any(len(field.encoded_shape) == 3 for field in self.spec.fields)
+        images = any(field.image_shape for field in self.spec.fields)
         return images and self.torso is None and self.whole is None
 
     @nn.nowrap
@@ -117,7 +117,8 @@ class Network(nn.Module, kw_only=True):
             return self._by_torso
         nature = self.image_encoder == "nature"
         settings = (self.conv_channels, self.activation, nature, self.conv_layer_norm)
-        return Encoder(*settings, name=f"{name}_encoder")
+        stacks = tuple(field.shape for field in self.spec.fields if field.layout == "stack")
+        return Encoder(*settings, stacks, name=f"{name}_encoder")
 
     @nn.nowrap
     def _by_torso(self, rows: Features) -> Array:

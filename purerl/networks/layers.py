@@ -94,17 +94,25 @@ class Convolution(nn.Module):
 
 
 class Encoder(nn.Module):
-    """One vector from any observation. Arrays with three axes are images, and are convolved."""
+    """One vector from any observation. Arrays with three axes are images, and are convolved.
+
+    So are those with a shape in `stacks`, whose first axis joins their channels.
+    """
 
     channels: tuple[int, ...]
     activation: str
     nature: bool = False
     layer_norm: bool = False
+    stacks: tuple[Shape, ...] = ()
 
     @nn.compact
     def __call__(self, features: Features) -> Array:
         convolved = self._nature if self.nature else self._pooled
-        arrays = [convolved(leaf) if leaf.ndim == 4 else leaf for leaf in jax.tree.leaves(features)]
+        arrays = [
+            _frames_as_channels(leaf) if leaf.shape[1:] in self.stacks else leaf
+            for leaf in jax.tree.leaves(features)
+        ]
+        arrays = [convolved(array) if array.ndim == 4 else array for array in arrays]
         return jnp.concatenate([array.reshape(len(array), -1) for array in arrays], -1)
 
     @nn.nowrap
@@ -131,6 +139,11 @@ class Encoder(nn.Module):
     @nn.nowrap
     def _activate(self, images: Array) -> Array:
         return ACTIVATIONS[self.activation](nn.LayerNorm()(images) if self.layer_norm else images)
+
+
+def _frames_as_channels(stacks: Array) -> Array:
+    rows, _, height, width = stacks.shape[:4]
+    return jnp.moveaxis(stacks, 1, 3).reshape(rows, height, width, -1)
 
 
 def _squares_as_channels(images: Array, side: int) -> Array:

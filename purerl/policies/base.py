@@ -9,8 +9,11 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from purerl.envs import teams
 from purerl.envs.actions import as_declared
 from purerl.envs.spec import Bounds, Observation, Spec
+from purerl.envs.task import Task
+from purerl.fields import is_traced, shown
 from purerl.kernels.random import as_key, split
 from purerl.networks.base import Network
 from purerl.policies.arguments import as_arrays, check_finite, check_has_mask, read_observation
@@ -169,13 +172,32 @@ class Policy(struct.PyTreeNode):
                 "jax.tree.map(lambda x: x[0], policy), or use jax.vmap"
             )
 
-    def _check_fits(self, spec: Spec, env: str, argument: str = "the policy") -> None:
+    def _check_fits(self, task: Task, argument: str = "the policy") -> None:
         self.check_single()
-        if self.spec.unencoded() != spec.unencoded():
+        fix = "pass the environment and env_kwargs that it was trained with"
+        if not self.spec.reads(task.spec):
             raise ValueError(
-                f"{argument} was trained for {self.spec}, but env {env} has {spec}; "
-                "pass the environment and env_kwargs that it was trained with"
+                f"{argument} was trained for {self.spec}, but env {task.name} has {task.spec}; "
+                + fix
             )
+        with jax.ensure_compile_time_eval():
+            within = self._acts_within(task)
+        if not is_traced(within) and not within:
+            raise ValueError(
+                f"{argument} takes actions outside those of env {task.name}, which are "
+                f"{shown(task.env.action_space)}; {fix}"
+            )
+
+    def _acts_within(self, task: Task) -> Array:
+        """Whether its actions lie within the task's bounds, given that their shapes fit."""
+        bounds = task.bounds
+        if self.spec.agents:
+            bounds = teams.columns(bounds, task.spec, self.spec.agent_names, 0)
+        if self.spec.actions.choices is not None:
+            own, wanted = (0 if each is None else each.low for each in (self.bounds, bounds))
+            return jnp.all(own == wanted)
+        assert self.bounds is not None and bounds is not None
+        return jnp.all((self.bounds.low >= bounds.low) & (self.bounds.high <= bounds.high))
 
     def _of_those_in(self, obs: Features, by_agent: PyTree) -> PyTree:
         if not self.spec.agents:

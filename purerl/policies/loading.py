@@ -23,7 +23,7 @@ from purerl.policies.divergence import is_finite
 from purerl.policies.multi_agent import MultiAgentPolicy
 from purerl.policies.normalization import Moments, Normalizer, Range
 from purerl.policies.q import QPolicy
-from purerl.policies.saving import DESCRIPTION, WEIGHTS, kind_of, stored_members
+from purerl.policies.saving import DESCRIPTION, WEIGHTS, description_path, kind_of, stored_members
 from purerl.storage import files
 from purerl.types import PyTree
 
@@ -48,7 +48,7 @@ def load_policy(path: files.StrPath, *, network: Any = None) -> Policy:
             f"{folder} is a run, not a policy; name one of the folders in {folder / 'policies'}, "
             "or use load_run(path).policy()"
         )
-    description = files.read_json("policy", folder / DESCRIPTION)
+    description = files.read_json("policy", description_path(folder))
     weights = (folder / WEIGHTS).read_bytes()
     if hashlib.sha256(weights).hexdigest() != description.get("weights_sha256"):
         raise files.damaged(folder / WEIGHTS, f"its checksum is not the one in {DESCRIPTION}")

@@ -143,6 +143,10 @@ class MultiAgentPolicy(Policy):
                 f"each team, and yours under {teams.team_of(missing[0])!r}"
             )
 
+    def _acts_within(self, task: Task) -> Array:
+        learned = [self.members[name]._acts_within(task) for name in self.params]
+        return jnp.array(learned, bool).all()
+
     def _joined(self, arrays: Sequence[Array | None]) -> PyTree:
         """Zeros stand in for what a member does not know, such as a Q-learner's log_prob."""
         known = [array for array in arrays if array is not None]
@@ -217,7 +221,7 @@ def _checked(policy: Any, task: Task, agents: Agents, argument: str) -> Actor:
                 f"object with act(obs, key); got {fields.shown(policy)}"
             )
         return ScriptedPolicy(teams.only(task.spec, agents), policy)
-    policy._check_fits(task.spec, task.name, argument)
+    policy._check_fits(task, argument)
     if isinstance(policy, MultiAgentPolicy):
         policy.check_acts_for(agents)
     return policy

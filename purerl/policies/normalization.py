@@ -76,15 +76,18 @@ class Moments(NamedTuple):
 
 
 class Range(NamedTuple):
-    """The least and the greatest value so far of each channel of an image."""
+    """The least and the greatest value so far of each channel of an image.
+
+    They have an axis of 1 for each that follows the channels'.
+    """
 
     samples: Array
     low: Array
     high: Array
 
     @classmethod
-    def empty(cls, channels: int) -> Self:
-        zeros = jnp.zeros(channels, jnp.float32)
+    def empty(cls, shape: int | Shape) -> Self:
+        zeros = jnp.zeros(shape, jnp.float32)
         return cls(jnp.zeros((), jnp.float32), zeros, zeros)
 
     def standardize(self, values: Array, variance_floor: ArrayLike | None = None) -> Array:
@@ -94,9 +97,10 @@ class Range(NamedTuple):
 
     def update(self, batch: Array, counts: Array | None, replicas: Replicas) -> "Range":
         counted = jnp.ones(batch.shape[:-3], bool) if counts is None else counts > 0
-        mask, axes = along_first(counted, batch), range(batch.ndim - 1)
-        low = -replicas.max(jnp.where(mask, -batch, -jnp.inf).max(axes))
-        high = replicas.max(jnp.where(mask, batch, -jnp.inf).max(axes))
+        mask, shape = along_first(counted, batch), self.low.shape
+        axes = [axis for axis in range(batch.ndim) if axis != batch.ndim - len(shape)]
+        low = -replicas.max(jnp.where(mask, -batch, -jnp.inf).max(axes)).reshape(shape)
+        high = replicas.max(jnp.where(mask, batch, -jnp.inf).max(axes)).reshape(shape)
         count = replicas.sum(counted.sum())
         first = (self.samples == 0) & (count > 0)
         return Range(
@@ -217,10 +221,10 @@ class Normalizer(NamedTuple):
             return Moments.empty(shape, variance=0 if variance_floor is None else 1)
 
         def of_field(field: Field) -> Moments | Range:
-            by_range = len(field.encoded_shape) == 3 and image_scaling == "range"
-            return (
-                Range.empty(field.encoded_shape[-1]) if by_range else moments(field.encoded_shape)
-            )
+            if field.image_shape is None or image_scaling != "range":
+                return moments(field.encoded_shape)
+            is_first = field.layout == "stack" and len(field.shape) == 3
+            return Range.empty((field.shape[0], 1, 1) if is_first else field.encoded_shape[-1])
 
         return cls(
             tuple(map(of_field, spec.fields)),

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 from collections.abc import Callable
+from pathlib import Path
 
 import jax
 import jax.export
@@ -24,9 +25,18 @@ def save_policy(policy: PyTree, path: files.StrPath) -> None:
     folder = files.as_path(path)
     weights = safetensors.numpy.save(named_arrays(policy))
     description = describe(policy) | {"weights_sha256": hashlib.sha256(weights).hexdigest()}
+    if (waiting := description_path(folder)) != folder / DESCRIPTION:
+        waiting.replace(folder / DESCRIPTION)
     files.write_whole(
         {folder / WEIGHTS: weights, folder / DESCRIPTION: files.to_json("policy", description)}
     )
+
+
+def description_path(folder: Path) -> Path:
+    """If a kill came between replacing the weights and their description, the new one waits."""
+    waiting = files.partial_of(folder / DESCRIPTION)
+    was_cut = waiting.exists() and not files.partial_of(folder / WEIGHTS).exists()
+    return waiting if was_cut else folder / DESCRIPTION
 
 
 def named_arrays(tree: PyTree) -> dict[str, np.ndarray]:

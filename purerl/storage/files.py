@@ -1,9 +1,12 @@
 """Files that are whole or absent, and that carry their format, their version and a checksum."""
 
+import contextlib
 import hashlib
 import json
 import os
 import re
+import shutil
+import stat
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -35,26 +38,54 @@ def write_whole(files: Mapping[Path, bytes | Callable[[Path], None]]) -> None:
 
     A content is bytes, or a function that writes the path that it is given.
     """
-    # Not the name plus a suffix, which could be longer than the system allows.
-    partials = {
-        path: path.with_name(f".{zlib.crc32(os.fsencode(path.name)):08x}{PARTIAL_SUFFIX}")
-        for path in files
-    }
     try:
         for path, content in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             if callable(content):
-                content(partials[path])
+                content(partial_of(path))
             else:
-                partials[path].write_bytes(content)
-            with partials[path].open("r+b") as file:
+                partial_of(path).write_bytes(content)
+            with partial_of(path).open("r+b") as file:
                 os.fsync(file.fileno())
-        for path, partial in partials.items():
-            partial.replace(path)
+        for path in files:
+            partial_of(path).replace(path)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, f"could not write {path}: {error.strerror}") from error
     finally:
-        for partial in partials.values():
-            if partial.exists():
-                partial.unlink()
+        # Once the first file has been replaced, the others' new contents must not be lost.
+        if partial_of(next(iter(files))).exists():
+            for partial in map(partial_of, reversed(list(files))):
+                partial.unlink(missing_ok=True)
+
+
+def partial_of(path: Path) -> Path:
+    """Where its new content waits. The name plus a suffix could be too long for the system."""
+    return path.with_name(f".{zlib.crc32(os.fsencode(path.name)):08x}{PARTIAL_SUFFIX}")
+
+
+def check_writable(folder: Path) -> None:
+    probe = partial_of(folder / "probe")
+    try:
+        write_whole({probe: b"probe"})
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            f"cannot write in {folder} ({os.strerror(error.errno or 0)}); make room or allow "
+            "writing there, or copy the run elsewhere and name that as out",
+        ) from error
+    probe.unlink()
+
+
+def delete_tree(folder: Path) -> None:
+    """Files are emptied first, since Google Drive keeps deleted ones against the quota."""
+    for path in () if folder.is_symlink() else folder.rglob("*"):
+        with contextlib.suppress(OSError):
+            status = path.lstat()
+            if stat.S_ISREG(status.st_mode) and status.st_nlink == 1:  # Not a backup's hard link.
+                os.truncate(path, 0)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def to_json(kind: str, content: Mapping[str, object]) -> bytes:

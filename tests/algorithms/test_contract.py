@@ -54,8 +54,7 @@ def test_a_key_decides_the_run(algorithm):
     assert np.isfinite(runs.metrics["loss"]).all()
 
 
-# Logging is the driver's, so one algorithm of each kind of state will do.
-@pytest.mark.parametrize("algorithm", ["a2c", "qrdqn", "pqn", "td3", "mappo", "qmix"])
+@every_algorithm
 def test_a_lone_run_with_other_logging_trains_alike(algorithm):
     result = train(small(algorithm, num_logs=3, eval_episodes=2), jax.random.PRNGKey(1))
     assert_close(result.state, row(three_runs(algorithm).state, 1))
@@ -138,6 +137,8 @@ def test_every_field_changes_the_computation(algorithm):
     # These need environments of their own, in tests/suites and tests/host.
     names -= {"privileged_critic", "image_encoder"}
     names -= fields.field_types(parent).keys() if parent else set()
+    # Neither of these changes what is learned, and each has a test of its own.
+    names -= {"eval_max_steps", "pool_opponents"}
     if algorithm == "vdn":
         names.remove("share_parameters")  # Its other value is in test_teams.py.
     base = base.resolved(setup)
@@ -240,7 +241,7 @@ def test_evaluation_does_not_favour_short_episodes():
     assert_array_equal(returns, lengths)
     assert returns.shape == (1000,) and returns.mean() == pytest.approx(5, abs=0.4)
     cut_short = purerl.evaluate(policy, env, KEY, episodes=1000, max_steps=8).returns
-    assert_array_equal(np.isnan(cut_short), lengths == 9)
+    assert_array_equal(cut_short, np.minimum(lengths, 8))
 
 
 def test_a_long_log_does_not_drift():

@@ -20,13 +20,13 @@ def test_cartpole(algorithm):
     run = purerl.fit(config, seeds=8, progress=False, devices=jax.devices()[:2])
     assert run.metrics["eval_return"].mean() >= 475
     env, totals = gymnasium.make("CartPole-v1"), np.zeros(8)
-    for seed in range(8):
-        policy, (obs, _), done = run.policy(seed), env.reset(seed=seed), False
+    for episode in range(40):
+        seed = episode % 8
+        policy, (obs, _), done = run.policy(seed), env.reset(seed=episode), False
         while not done:
             obs, reward, terminated, truncated, _ = env.step(int(policy.act(obs)))
-            totals[seed], done = totals[seed] + reward, terminated or truncated
-    # One episode a seed, and even a good policy drops the pole from a rare start.
-    assert (totals >= 475).sum() >= 6
+            totals[seed], done = totals[seed] + reward / 5, terminated or truncated
+    assert totals.mean() >= 475
 
 
 # Never swinging up scores -500 in Acrobot and about -1200 in Pendulum.

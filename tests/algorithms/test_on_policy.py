@@ -59,15 +59,14 @@ def test_the_a2c_loss_by_hand():
         assert found == pytest.approx(expected)
 
 
-def test_a2cs_importance_weights_are_the_ratio_up_to_one_and_pass_no_gradient():
-    params, ones = {"logits": jnp.zeros((2, 2)), "value": jnp.zeros(2)}, jnp.ones(2)
-    # Each action's probability is now 0.5, so the ratios are 0.5 and 2.
-    batch = Batch(
-        Observation(0), jnp.zeros(2, int), jnp.log(jnp.array([1, 0.25])), None, ones, ones
-    )
+def test_a2cs_importance_weights_are_the_ratio_up_to_one_or_0_if_stale_and_pass_no_gradient():
+    params = {"logits": jnp.zeros((5, 2)), "value": jnp.zeros(5)}
+    # Each action's probability is now 0.5, so the ratios are 0.5, 1.25, 2, 2 and 0.5.
+    before, advantage = jnp.array([1, 0.4, 0.25, 0.25, 1]), jnp.array([1.0, 1, 1, -1, -1])
+    batch = Batch(Observation(0), jnp.zeros(5, int), jnp.log(before), None, advantage, advantage)
     config = purerl.A2CConfig(importance_weights=True, ent_coef=0)
     gradient = jax.grad(lambda params: a2c.loss(params, batch, Table(), config)[0])(params)
-    assert_allclose(gradient["logits"][:, 0], [-0.125, -0.25], rtol=1e-6)
+    assert_allclose(gradient["logits"][:, 0], [-0.05, -0.1, 0, 0.1, 0], rtol=1e-6)
 
 
 def test_dead_rows_change_no_gradient():

@@ -161,7 +161,7 @@ def test_a_config_of_ones_own_inherits_the_rules_and_its_run_opens(tmp_path):
     config = OwnConfig(env="CartPole-v1", total_timesteps=128)
     run = purerl.fit(config, out=tmp_path, progress=False)
     assert (run.config.num_steps, run.config.learning_rate_warmup, run.config.mode) == (
-        8,
+        4,
         0.2,
         "auto",
     )

@@ -191,3 +191,7 @@ def test_mistakes_are_named(env, kwargs, message):
 def test_the_old_step_api_is_refused():
     with pytest.raises(ValueError, match="old gymnax API"):
         purerl.make_train(small("a2c"), env=LegacyStepAPIWrapper(Toy(observe=clock)))
+
+
+def test_jaxnav_takes_discrete_actions():
+    assert load_task("jaxnav", {"act_type": "Discrete"}).spec.actions.width == 15

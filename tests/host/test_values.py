@@ -8,8 +8,10 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from numpy.testing import assert_array_equal
 
+import purerl
 from purerl.envs.registry import load_task
 from tests.host.simulated import rollout_of
+from tests.toys import KEY, small, train
 
 STEPS, AGENTS = 40, ("red", "blue", "green")
 WHOLE = (int, float, np.int64, np.uint8, np.float16, np.array)
@@ -177,3 +179,28 @@ def test_what_a_later_step_would_lose_is_refused(later, message):
     assert not load_task(Surprising, later).spec.needs_mask
     with pytest.raises(jax.errors.JaxRuntimeError, match=message):
         rollout_of(Surprising, 3, later)
+
+
+class Outcome(gymnasium.Env):
+    """Only its last step tells the outcome, and only its second has a shaped reward."""
+
+    observation_space, action_space = Box(0, 1, (1,)), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        info = {2: {"shaped_reward": 0.5}, 3: {"is_success": True}}.get(self.time, {})
+        return np.zeros(1, np.float32), 0, self.time == 3, False, info
+
+
+def test_entries_that_only_later_steps_have_are_recorded_and_logged():
+    config = small("a2c", env=None, log_info=("is_success",), shaping=1.0)
+    result = train(config, env=Outcome)
+    assert result.metrics["episode_info/is_success"][-1] == 1
+    (episode,) = purerl.record(result.policy, Outcome, KEY)
+    assert episode.info["is_success"].tolist() == [0, 0, 1]
+    with pytest.raises(ValueError, match="did you mean 'is_success'"):
+        purerl.make_train(small("a2c", env=None, log_info=("is_sucess",)), env=Outcome)

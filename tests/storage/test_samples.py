@@ -15,6 +15,7 @@ import purerl
 from purerl.cli import main
 from purerl.configs.names import as_config
 from purerl.configs.release_defaults import with_release_defaults
+from purerl.core import method, off_policy
 from purerl.experiment import given
 from tests.storage import cases, cases_v2
 
@@ -90,8 +91,17 @@ def test_episodes_are_recorded_as_they_were(stored, tmp_path):
             np.testing.assert_allclose(now[name], then[name], 1e-3, 1e-5, err_msg=name)
 
 
+def draw_batches_as_version_1(monkeypatch):
+    """It split an iteration's key once, for the rollout and for each of several updates."""
+    split, keys = method.split, []
+    monkeypatch.setattr(method, "split", lambda key, *count: keys.append(key) or split(key, *count))
+    monkeypatch.setattr(off_policy, "split", lambda _, count: split(keys[-1], 1 + count)[1:])
+
+
 @pytest.mark.parametrize("name", CASES)
-def test_half_finished_runs_resume_from_their_own_weights(stored, tmp_path, name):
+def test_half_finished_runs_resume_from_their_own_weights(stored, tmp_path, monkeypatch, name):
+    if name == "dueling_index":
+        draw_batches_as_version_1(monkeypatch)
     out = shutil.copytree(stored / name / "half", tmp_path / "run")
     before = purerl.load_run(out).metrics
     case = cases.CASES.get(name) or cases_v2.arguments(name, stored)
@@ -105,14 +115,12 @@ def test_half_finished_runs_resume_from_their_own_weights(stored, tmp_path, name
     # The release finished the same run, so every weight and statistic has a known end.
     then, now = weights(stored / name / "finished"), weights(out)
     assert then.keys() == now.keys()
-    if name == "dueling_index":
-        # With several updates an iteration, the release drew its batches from other keys.
-        for array in then:
-            np.testing.assert_allclose(now[array], then[array], atol=0.02, err_msg=array)
-        return
     for array in then:
         np.testing.assert_allclose(now[array], then[array], rtol=2e-3, atol=2e-4, err_msg=array)
-    for metric, values in purerl.load_run(stored / name / "finished").metrics.items():
+    expected = purerl.load_run(stored / name / "finished").metrics
+    if name == "frozen":  # The release counted the frozen agents in the mean.
+        expected["episode_return"][..., 2:] = expected["episode_return/agent"][..., 2:]
+    for metric, values in expected.items():
         np.testing.assert_allclose(run.metrics[metric], values, 2e-3, 2e-4, err_msg=metric)
 
 

@@ -1,6 +1,8 @@
 """Craftax, Jumanji and XLand-MiniGrid."""
 
+import copy
 import functools
+import types
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from purerl.envs.registry import load_env, load_task
+from purerl.extend import reset_envs, rollout
+from purerl.policies.random import RandomPolicy
 from tests.toys import KEY
 
 pytestmark = pytest.mark.suites
@@ -43,8 +47,16 @@ def test_craftax_tells_its_time_limit_from_a_death_at_the_same_step():
     assert last.info["Achievements/place_table"] == 0
 
 
-def test_snake_tells_its_time_limit_from_a_crash_at_the_same_step():
+def test_snake_sees_its_clock_so_its_time_limit_is_an_end():
     env, obs, state = snake()
+    assert ending(jax.jit(env.step)(KEY, state, obs.action_mask.argmax())) == (True, False)
+
+
+def test_a_task_that_sees_no_clock_tells_its_time_limit_from_a_crash_at_the_same_step():
+    env, obs, state = snake()
+    blind = copy.copy(env.source)
+    blind.observation_spec = types.SimpleNamespace(action_mask=blind.observation_spec.action_mask)
+    env = type(env)(blind)
     step, library_step = jax.jit(env.step), jax.jit(env.source.step)
     safe, fatal = obs.action_mask.argmax(), obs.action_mask.argmin()
     assert ending(step(KEY, state, fatal)) == (True, True)
@@ -93,6 +105,16 @@ def test_minigrid_tells_its_time_limit_from_its_goal():
     assert ending(lost) == (False, True) and not lost.info["success"]
 
 
+def test_the_wrong_choice_in_a_memory_task_is_no_success():
+    task = load_task("xminigrid:MiniGrid-MemoryS8").logging(("success",))
+    policy = RandomPolicy(task.spec, task.bounds)
+    play = jax.jit(lambda: rollout(task, policy, reset_envs(task, policy, KEY, 32), KEY, 320))
+    _, steps, metrics = play()
+    rewarded = (steps.reward > 0).sum()
+    assert 0 < rewarded < steps.terminated.sum()
+    assert metrics["episode_info/success"] == pytest.approx(rewarded / steps.done.sum())
+
+
 def test_a_minigrid_object_needs_its_params_and_keeps_its_cells_one_hot():
     import xminigrid
     from xminigrid import wrappers
@@ -107,8 +129,8 @@ def test_a_minigrid_object_needs_its_params_and_keeps_its_cells_one_hot():
         load_task(wrappers.GymAutoResetWrapper(env), None, params)
 
 
-def test_a_room_without_a_ruleset_is_flagged():
-    with pytest.warns(UserWarning, match="without a ruleset"):
+def test_a_room_without_a_ruleset_is_refused():
+    with pytest.raises(ValueError, match="without a ruleset"):
         make("xminigrid:XLand-MiniGrid-R1-9x9")
 
 

@@ -13,7 +13,7 @@ from purerl.core.rollout import reset_envs, rollout
 from purerl.envs.registry import load_env, load_task
 from purerl.extend import on_policy
 from purerl.policies.random import RandomPolicy
-from tests.toys import KEY, small
+from tests.toys import KEY, small, train
 
 pytestmark = pytest.mark.suites
 
@@ -93,7 +93,21 @@ def test_a_repeated_action_earns_until_the_fall():
 
 def test_a_simulation_that_blows_up_earns_nothing():
     (step,) = steps(counter(1, last_reward=jnp.nan), 1)
-    assert (step.reward, step.terminated) == (0, True)
+    assert (step.reward, step.terminated, step.unstable) == (0, True, True)
+
+
+def test_nan_in_a_state_that_the_task_calls_healthy_ends_the_episode_and_is_counted():
+    env = counter()
+    healthy = env.step
+
+    def step(state, action):
+        state = healthy(state, action)
+        return state.replace(obs=jnp.where(state.metrics["height"] == 20, jnp.nan, state.obs))
+
+    env.step = step
+    metrics = train(small("a2c", env=None), env=env).metrics
+    assert (metrics["unstable_rate"][-1], metrics["episode_length"][-1]) == (1, 2)
+    assert not metrics["diverged"].any()
 
 
 def test_the_scalars_of_metrics_and_info_are_passed_on():
@@ -138,3 +152,11 @@ def test_a_playground_object_keeps_its_clock():
 def test_playground_settings_reach_the_simulator():
     env = load_env("playground:CartpoleBalance", {"sim_dt": 0.005}, None)[0]
     assert_allclose(env.source.mj_model.opt.timestep, 0.005)
+
+
+@pytest.mark.parametrize("name", ["brax:swimmer", "playground:ReacherEasy"])
+def test_a_task_that_its_library_has_broken_is_refused_with_the_cause(name):
+    try:
+        assert load_task(name).spec.actions.width == 2
+    except ValueError as error:
+        assert "fails in its own library" in str(error) and str(error.__cause__) in str(error)

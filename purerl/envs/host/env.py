@@ -8,7 +8,7 @@ import contextlib
 import math
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,8 @@ from purerl.envs.interface import Env, HostObservation, Step
 from purerl.kernels.random import fast_random
 from purerl.maths.axes import most_of_any_seed
 from purerl.types import Features, Key, PyTree, Shape
+
+_STEPS_TO_FIND_INFO = 10_000
 
 
 class HostEnv(Env):
@@ -38,7 +40,7 @@ class HostEnv(Env):
         self.frames_run_for = frames_run_for
         self.failure: BaseException | None = None
         self.holds_failure = False
-        self.pools = Pools(opener)
+        self.opener, self.pools = opener, Pools(opener)
         # Each device calls from a thread of its own, and few simulators allow for that.
         self._lock = threading.RLock()
         weakref.finalize(self, self.pools.close_all)
@@ -53,6 +55,7 @@ class HostEnv(Env):
         rows = np.zeros(1, np.int32)
         step = step._replace(state=Link(rows, rows, rows, rows), abandoned=rows.astype(bool))
         self._types: Step = jax.tree.map(_type_of_a_row, step)
+        self._info_seen = set(step.info or ())
 
     def reset(self, key: Key) -> tuple[Features, Link]:
         types = (self._types.obs, self._types.state)
@@ -64,6 +67,22 @@ class HostEnv(Env):
 
     def render(self, state: Link) -> np.ndarray:
         return self.pools.render(state)
+
+    def find_info(self, names: Collection[str]) -> Mapping[str, jax.ShapeDtypeStruct]:
+        """The entries of `info` that steps carry from now on: all that were seen, in any step.
+
+        If some of `names` never were, a copy is played until they are, or for long.
+        """
+        if not self._info_seen.issuperset(names):
+            with jax.core.eval_context(), contextlib.closing(self.opener(1, False)) as probe:
+                for step in native.play(probe, _STEPS_TO_FIND_INFO):
+                    self._info_seen.update(step.info or ())
+                    if self._info_seen.issuperset(names):
+                        break
+        number = jax.ShapeDtypeStruct((), np.float32)
+        info = dict.fromkeys(sorted(self._info_seen), number) | dict(self._types.info or {})
+        self._types = self._types._replace(info=info)
+        return info
 
     def release(self, link: Link) -> Link:
         """Have the program close these simulators when it gets here."""
@@ -80,7 +99,9 @@ class HostEnv(Env):
 
     def _step(self, numbers: np.ndarray, action: PyTree) -> Step:
         *link, spare_seeds = numbers.T
-        return self.pools.step(Link(*link), spare_seeds, action)
+        step = self.pools.step(Link(*link), spare_seeds, action)
+        self._info_seen.update(step.info or ())
+        return step
 
     def _call_out(
         self, function: Callable[..., PyTree], types: PyTree, *arguments: PyTree
@@ -104,7 +125,8 @@ class HostEnv(Env):
                     if not self.holds_failure:
                         raise
             blank = _conformed(None, types, batch)
-            return blank._replace(terminated=~blank.terminated) if types is self._types else blank
+            is_step = isinstance(types, Step)
+            return blank._replace(terminated=~blank.terminated) if is_step else blank
 
         return jax.pure_callback(on_host, types, *arguments, vmap_method="broadcast_all")
 

@@ -1,7 +1,6 @@
 """Gymnasium's spaces, and batches of actions in their own types."""
 
-import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +8,9 @@ import numpy as np
 
 from purerl.envs import spaces
 from purerl.envs.actions import as_declared, observed_mask
-from purerl.envs.interface import HostObservation
-from purerl.envs.spec import Spec, describe
+from purerl.envs.host.simulators import Simulators
+from purerl.envs.interface import HostObservation, Step
+from purerl.envs.spec import NO_LIMIT, Spec, describe
 from purerl.types import PyTree, Space
 
 
@@ -27,25 +27,48 @@ def as_native(space: Space, action: PyTree) -> PyTree:
     return values if isinstance(space.spaces, Mapping) else tuple(values.values())
 
 
+def play(copy: Simulators, steps: int, seed: int = 0) -> Iterator[Step]:
+    """The steps of one copy, under random legal actions that the seed decides."""
+    obs, draw = copy.reset(np.array([seed], np.int32)), _sampler(copy.action_space, seed)
+    for _ in range(steps):
+        step = copy.step(draw(obs))
+        obs = step.obs
+        yield step
+
+
 def any_action(space: Space, obs: HostObservation) -> PyTree:
     """A batch of one legal action, always the same. With agents, it is a dict by name."""
+    return _sampler(space, 0)(obs)
+
+
+def _sampler(space: Space, seed: int) -> Callable[[HostObservation], PyTree]:
+    """Stored runs hold what its actions led to, so it draws from NumPy's frozen generator."""
     if isinstance(space, dict):
-        return {
-            agent: any_action(own, HostObservation(obs.features[agent], obs.legal[agent]))
-            for agent, own in space.items()
+        each = {agent: _sampler(own, seed + at) for at, (agent, own) in enumerate(space.items())}
+        return lambda obs: {
+            agent: draw(HostObservation(obs.features[agent], obs.legal[agent]))
+            for agent, draw in each.items()
         }
-    actions, bounds = spaces.read_actions(space)
-    if actions.choices is None:
-        space = copy.deepcopy(space)
-        space.seed(0)
-        return jax.tree.map(lambda leaf: np.asarray(leaf)[None], space.sample())
-    features = jax.tree.map(lambda leaf: leaf[0], obs.features)
-    legal = np.ones(actions.width, bool)
-    for mask in (obs.legal, observed_mask(describe(features), actions, features)):
-        legal &= True if mask is None else np.ravel(mask)
-    first = [part.argmax() for part in np.split(legal, np.cumsum(actions.choices)[:-1])]
-    action = np.add(first, 0 if bounds is None else bounds.low).reshape(1, *actions.shape)
-    return jax.device_get(as_declared(Spec((), actions), jnp.asarray(action)))
+    random, (actions, bounds) = np.random.RandomState(seed), spaces.read_actions(space)
+    low, high = (0, 0) if bounds is None else jax.device_get(bounds)
+
+    def draw(obs: HostObservation) -> PyTree:
+        noise = random.uniform(size=actions.width)
+        if actions.choices is None:
+            is_closed = np.maximum(abs(low), abs(high)) < NO_LIMIT
+            action = np.where(
+                is_closed, low * (1 - noise) + high * noise, np.clip(noise, low, high)
+            )
+        else:
+            features = jax.tree.map(lambda leaf: leaf[0], obs.features)
+            for mask in (obs.legal, observed_mask(describe(features), actions, features)):
+                noise += 0 if mask is None else np.ravel(mask)
+            entries = np.split(noise, np.cumsum(actions.choices)[:-1])
+            action = np.add([entry.argmax() for entry in entries], low)
+        batch = jnp.asarray(action.reshape(1, *actions.shape))
+        return jax.device_get(as_declared(Spec((), actions), batch))
+
+    return draw
 
 
 def check_observable(space: Space) -> None:

@@ -15,6 +15,7 @@ from purerl.envs.interface import Step
 from purerl.types import Features, PyTree
 
 CLOSED = 0
+_MOST_COPIES = 100_000
 
 
 class Link(NamedTuple):
@@ -39,6 +40,14 @@ class _Pool:
     link: Link
 
 
+def check_copies(count: int) -> None:
+    if count > _MOST_COPIES:
+        raise ValueError(
+            f"that would make {count:,} copies of env on the host, and the limit is "
+            f"{_MOST_COPIES:,}; lower num_envs or the episodes to evaluate, or use fewer seeds"
+        )
+
+
 class Pools:
     def __init__(self, opener: Opener) -> None:
         self.drawn = False
@@ -48,6 +57,7 @@ class Pools:
     def reset(self, seeds: np.ndarray) -> tuple[Features, Link]:
         # Random, since a checkpoint brings numbers from another process.
         number, count = 1 + secrets.randbelow(2**31 - 1), len(seeds)
+        check_copies(count)
         rows = np.arange(count, dtype=np.int32)
         link = Link(np.full_like(rows, number), rows, np.zeros_like(rows), seeds)
         pool = self._open[number] = _Pool(self._opener(count, self.drawn), link)

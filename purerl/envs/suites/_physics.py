@@ -14,6 +14,7 @@ from jax import Array
 
 from purerl.envs.interface import Env, Step
 from purerl.envs.suites._libraries import descends_from, quietly
+from purerl.envs.task import finite_unless
 from purerl.kernels.random import is_key
 from purerl.types import EnvState, Features, Key, PyTree
 
@@ -59,22 +60,26 @@ class PhysicsEnv(Env):
         return inner.obs, Timed(inner, jnp.int32(0))
 
     def step(self, key: Key, state: Timed, action: Array) -> Step:
-        def repeat(inner: EnvState, _: None) -> tuple[EnvState, tuple[Array, Array]]:
+        def repeat(inner: EnvState, _: None) -> tuple[EnvState, tuple[Array, ...]]:
             inner = self.source.step(inner, action)
-            return inner, (inner.reward, jnp.asarray(inner.done, bool))
+            seen = jax.tree.leaves((inner.obs, inner.reward))
+            is_finite = jnp.array([jnp.isfinite(leaf).all() for leaf in seen]).all()
+            return inner, (inner.reward, jnp.asarray(inner.done, bool) | ~is_finite, ~is_finite)
 
         # A scan also hands the library fresh dicts, which its steps write into.
-        inner, (rewards, ends) = jax.lax.scan(repeat, state.inner, length=self.clock.action_repeat)
-        # A simulation that blows up ends its episode, with NaN for that step's reward.
-        counted = (jnp.cumsum(ends) == ends) & ~(ends & jnp.isnan(rewards))
+        inner, (rewards, ends, blown_up) = jax.lax.scan(
+            repeat, state.inner, length=self.clock.action_repeat
+        )
+        played = jnp.cumsum(ends) == ends
         steps = state.steps + self.clock.action_repeat
         return Step(
             obs=inner.obs,
             state=Timed(inner, steps),
-            reward=jnp.where(counted, rewards, 0).sum(),
+            reward=jnp.where(played & ~blown_up, rewards, 0).sum(),
             terminated=ends.any(),
             truncated=steps >= self.clock.episode_length,
-            info=_scalars({**inner.info, **inner.metrics}),
+            info=finite_unless(~blown_up.any(), _scalars({**inner.info, **inner.metrics})),
+            unstable=(played & blown_up).any(),
         )
 
     def render(self, state: Timed) -> np.ndarray:

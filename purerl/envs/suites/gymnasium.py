@@ -67,7 +67,7 @@ class _Vector:
     def __init__(self, copies: Sequence[Any]) -> None:
         from gymnasium.vector import utils
 
-        self._copies, self._utils = copies, utils
+        self.copies, self._utils = copies, utils
         self.action_space = copies[0].action_space
         self.observation_space = copies[0].observation_space
         native.check_observable(self.observation_space)
@@ -82,32 +82,32 @@ class _Vector:
         return self._masks.seen
 
     def reset(self, seeds: np.ndarray) -> HostObservation:
-        pairs = zip(self._copies, seeds.tolist(), strict=True)
+        pairs = zip(self.copies, seeds.tolist(), strict=True)
         return self._observed([self._start(env, seed=seed) for env, seed in pairs])
 
     def step(self, action: PyTree) -> Step:
         actions = self._utils.iterate(self._actions, native.as_native(self.action_space, action))
-        results = [env.step(own) for env, own in zip(self._copies, actions, strict=True)]
+        results = [env.step(own) for env, own in zip(self.copies, actions, strict=True)]
         _check_returned("step", results[0], "obs", "reward", "terminated", "truncated", "info")
         seen, rewards, terminated, truncated, infos = zip(*results, strict=True)
         is_over, is_cut = (np.array(list(map(bool, flags))) for flags in (terminated, truncated))
-        masks = map(self._mask, self._copies, infos, is_over)
+        masks = map(self._mask, self.copies, infos, is_over.tolist())
         now = list(zip(seen, masks, strict=True))
         # These are copied before any reset, as an environment may reuse its arrays.
         obs = final_obs = self._observed(now)
         info, reward = values.scalars(infos), values.rewards(rewards)
         if ended := np.flatnonzero(is_over | is_cut).tolist():
             for row in ended:
-                now[row] = self._start(self._copies[row])
+                now[row] = self._start(self.copies[row])
             obs = self._observed(now)
         return Step(obs, None, reward, is_over, is_cut, info, final_obs=final_obs)
 
     def render(self) -> np.ndarray:
         with pictures.without_a_screen():
-            return picture_of(self._copies[0])
+            return picture_of(self.copies[0])
 
     def close(self) -> None:
-        for env in self._copies:
+        for env in self.copies:
             env.close()
 
     def _start(self, env: Any, **seed: int) -> tuple[Features, Any]:

@@ -60,6 +60,8 @@ class JaxMarlEnv(Env):
             for space in self.action_space.values()
         ):
             return None
+        if self._built_in and isinstance(self.source, library().environments.JaxNav):
+            return None  # All its actions are legal, and its mask has the wrong size.
         ask = getattr(self.source, "get_legal_moves", self.source.get_avail_actions)
         try:
             return ask(state)

@@ -56,9 +56,9 @@ class JumanjiEnv(Env):
         self._joint = _joint_shape(self._actions, mask)
         self.action_space = _action_space(self._actions, mask, self._joint)
         # Most tasks report their time limit as an end. A copy with a later limit tells them apart.
-        self._limit = (
-            None if descends_from(source, _FIXED_HORIZON) else vars(source).get("time_limit")
-        )
+        sees_clock = hasattr(source.observation_spec, "step_count")
+        self._has_fixed_horizon = sees_clock or descends_from(source, _FIXED_HORIZON)
+        self._limit = None if self._has_fixed_horizon else vars(source).get("time_limit")
         self._patient = copy.copy(source)
         if self._limit is not None:
             self._patient.time_limit = self._limit + 1
@@ -73,7 +73,7 @@ class JumanjiEnv(Env):
         inner, timestep = self._patient.step(state.inner, action.astype(self._actions.dtype))
         steps = state.steps + 1
         out_of_time = False if self._limit is None else steps >= self._limit
-        goes_on = jnp.any(timestep.discount > 0)
+        goes_on = jnp.any(timestep.discount > 0) & (not self._has_fixed_horizon)
         return Step(
             obs=timestep.observation,
             state=Timed(inner, steps),

@@ -77,7 +77,7 @@ class _Copies:
     def __init__(self, copies: Sequence[Any]) -> None:
         from gymnasium.vector.utils import create_empty_array
 
-        self._envs, first = copies, copies[0]
+        self.copies, first = copies, copies[0]
         self.agents: Sequence[str] = list(first.possible_agents)
         if not all(isinstance(agent, str) for agent in self.agents):
             raise ValueError("env's possible_agents must be strings, such as 'agent_0'")
@@ -96,7 +96,7 @@ class _Copies:
         return any(masks.seen for masks in self._masks.values())
 
     def reset(self, seeds: np.ndarray) -> HostObservation:
-        pairs = zip(self._envs, seeds.tolist(), strict=True)
+        pairs = zip(self.copies, seeds.tolist(), strict=True)
         return self._observed([_start(env, seed=seed) for env, seed in pairs])
 
     def step(self, action: PyTree) -> Step:
@@ -104,7 +104,7 @@ class _Copies:
             agent: native.as_native(space, action[agent])
             for agent, space in self.action_space.items()
         }
-        results = (_step(env, _row(action, row)) for row, env in enumerate(self._envs))
+        results = (_step(env, _row(action, row)) for row, env in enumerate(self.copies))
         now, rewards, ended = map(list, zip(*results, strict=True))
         reward = {
             name: values.rewards([each.get(name, 0) for each in rewards]) for name in self.agents
@@ -120,17 +120,17 @@ class _Copies:
         obs = final_obs = self._observed(now)
         if any(ended):
             for row in np.flatnonzero(ended).tolist():
-                now[row] = _start(self._envs[row])
+                now[row] = _start(self.copies[row])
             obs = self._observed(now)
         truncated = np.array(ended) & ~terminated
         return Step(obs, None, reward, terminated, truncated, info, final_obs=final_obs)
 
     def render(self) -> np.ndarray:
         with pictures.without_a_screen():
-            return picture_of(self._envs[0])
+            return picture_of(self.copies[0])
 
     def close(self) -> None:
-        for env in self._envs:
+        for env in self.copies:
             env.close()
 
     def _observed(self, rows: Sequence[_Seen]) -> HostObservation:

@@ -1,6 +1,5 @@
 """XLand-MiniGrid's environments: its ports of MiniGrid, and its rooms with rulesets."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,10 +26,9 @@ def make(name: str, kwargs: Mapping[str, object], params: EnvParams) -> Env:
     settable = options.fields_of(defaults, but=("render_mode", "ruleset"))
     given = options.checked(name, kwargs, settable)
     if params is None and hasattr(defaults, "ruleset"):
-        warnings.warn(
+        raise ValueError(
             f"env {name} has no goal, and so no reward, without a ruleset; pass "
-            "env_params=params.replace(ruleset=...)",
-            stacklevel=2,
+            "env_params=params.replace(ruleset=...)"
         )
     return MiniGridEnv(source, options.chosen_params(name, params, defaults).replace(**given))
 
@@ -84,7 +82,8 @@ class MiniGridEnv(Env):
             reward=timestep.reward,
             terminated=terminated,
             truncated=timestep.last() & ~terminated,
-            info={"success": terminated},
+            # A wrong choice ends a Memory task too, with no reward.
+            info={"success": terminated & (timestep.reward > 0)},
         )
 
     def render(self, state: EnvState) -> np.ndarray:
