@@ -41,7 +41,8 @@ def compare(
     Args:
         runs: A list of `Run`s, which are sorted by algorithm and environment. Or a dict whose keys
             name the algorithms, and whose values are lists of runs, or dicts of them by task.
-            An environment that was passed as an object goes by the `env` of its run's config.
+            An environment that was passed as an object goes by the `env` of its run's config, or
+            else by its own name. Two that compute differently are different tasks.
         normalize: For each task, the `(low, high)` scores that count as 0 and 1. "range" takes the
             lowest and highest final score of any seed. None leaves scores as they are.
         metric: By default `eval_return` if every run has it, and otherwise `episode_return`.
@@ -86,6 +87,8 @@ class Comparison:
     def summary(self) -> "Table":
         """A row an algorithm: its `iqm`, `mean` and `median`, each with its interval.
 
+        It also has the least and the most timesteps of its runs, and counts as in `Run.summary`.
+
         Example:
             >>> table = purerl.compare([run]).summary().to_latex()
         """
@@ -98,7 +101,10 @@ class Comparison:
             row["runs"] = sum(map(len, scores))
             for kind, statistic in _STATISTICS.items():
                 row |= self._estimate(kind, statistic, scores)
-            rows.append(row | {"diverged": self._diverged(name)})
+            curves = self._curves[name].values()
+            row |= {"diverged": self._diverged(name), "cut": sum(int(c.cut.sum()) for c in curves)}
+            reached = sorted({int(each.timesteps[-1]) for each in curves})
+            rows.append(row | {"least_timesteps": reached[0], "most_timesteps": reached[-1]})
         return Table(rows)
 
     def improvement(self) -> "Table":

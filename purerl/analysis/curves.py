@@ -8,6 +8,14 @@ import numpy as np
 from purerl import fields
 
 
+class OwnEnv(NamedTuple):
+    """Two with the same `versions` and different digests are different tasks."""
+
+    name: str
+    versions: str | None
+    digest: str | None
+
+
 class Curves(NamedTuple):
     """One metric at one sweep point.
 
@@ -15,6 +23,8 @@ class Curves(NamedTuple):
         point: The swept values.
         settings: Those, the algorithm's name, and the rest of the config.
         values, diverged: `[seeds, logs]`. A seed's values are NaN once it has diverged.
+        cut: For each seed, whether its last value counts episodes that had not ended.
+        own_env: What is known of an environment that was passed as an object.
     """
 
     metric: str
@@ -23,6 +33,8 @@ class Curves(NamedTuple):
     timesteps: np.ndarray
     values: np.ndarray
     diverged: np.ndarray
+    cut: np.ndarray
+    own_env: OwnEnv | None
 
     def last(self) -> tuple[np.ndarray, np.ndarray]:
         """Each seed's final value, and whether it had diverged."""

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
 
+_MOST_NAMED = 40
+
 
 def plot(
     runs: HasCurves | Sequence[HasCurves] | Mapping[str, HasCurves],
@@ -28,7 +30,7 @@ def plot(
     """Draw the mean over seeds, with its 95% bootstrap band, for each run and sweep point.
 
     The legend names only what differs between the curves. A seed that diverged leaves its curve at
-    a cross on the time axis, and the legend counts it.
+    a cross on the time axis, and the legend counts it. Over 40 curves get no bands and no legend.
 
     Args:
         runs: A list of `Run`s, or a dict of them whose keys are the labels.
@@ -54,12 +56,16 @@ def plot(
         for curves in (_by_team(run, shown) if metric is None else run._curves(shown))
         if len(curves.timesteps)
     ]
-    labels, ax = distinct_labels(series), ax or figures.on_screen().subplots()
-    figures.reserve_styles(ax, labels)
-    lines = [
-        draw(ax, one.curves, label, smoothing) for one, label in zip(series, labels, strict=True)
-    ]
-    figures.add_legend(ax, lines)
+    ax = ax or figures.on_screen().subplots()
+    if len(series) > _MOST_NAMED:
+        for _, _, curves in series:
+            mean = statistics.mean(statistics.smooth(curves.values, smoothing).T)
+            ax.plot(curves.timesteps, mean, color=figures.PALETTE[0], alpha=0.3, linewidth=0.7)
+    else:
+        labels = distinct_labels(series)
+        figures.reserve_styles(ax, labels)
+        pairs = zip(series, labels, strict=True)
+        figures.add_legend(ax, [draw(ax, one.curves, label, smoothing) for one, label in pairs])
     envs = {one.curves.settings["env"] for one in series}
     return figures.finish(
         ax, envs.pop() or "" if len(envs) == 1 else "", "timesteps", axis_label(shown)

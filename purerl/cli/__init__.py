@@ -10,6 +10,7 @@ import jax
 
 from purerl import fields
 from purerl.cli import checking, inspecting, reporting, training
+from purerl.experiment import devices
 from purerl.version import __version__
 
 _COMMANDS: dict[str, Callable[[list[str]], None]] = {
@@ -34,8 +35,14 @@ def main(argv: Sequence[str] | None = None) -> None:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             _run(command, arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Whatever read the output has had enough. Python would flush it again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except (ValueError, OSError, MemoryError, ImportError, jax.errors.JaxRuntimeError) as error:
         print("purerl: error:", *str(error).split(), file=sys.stderr)
+        devices.leave_without_peers()
         sys.exit(1)
     except KeyboardInterrupt:
         print("purerl: interrupted", file=sys.stderr)

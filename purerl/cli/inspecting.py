@@ -1,7 +1,6 @@
 """The commands that play saved policies, and the one that lists names."""
 
 import dataclasses
-import functools
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -14,9 +13,11 @@ from purerl.analysis.sorting import is_of_env
 from purerl.cli import lists
 from purerl.cli.parsing import POSITIONAL, Folder, Pairs, file_to_write, parse
 from purerl.configs import presets
-from purerl.core.config import Config
+from purerl.core.config import MAX_COUNT, Config
+from purerl.envs.registry import load_task
 from purerl.envs.registry import names as env_names
 from purerl.envs.spec import Spec
+from purerl.envs.task import Task
 from purerl.envs.teams import means_by_group, teams
 from purerl.experiment import folder
 from purerl.experiment.reports import folder_name
@@ -24,6 +25,7 @@ from purerl.experiment.sweeps import applied, label
 from purerl.fields import field
 from purerl.policies.base import Policy
 from purerl.policies.loading import load_policy
+from purerl.policies.saving import description_path
 from purerl.storage import files
 from purerl.types import PyTree
 
@@ -49,7 +51,10 @@ class _Loaded(NamedTuple):
 class Eval(_PolicyOptions):
     """Score a saved policy, or every policy of a run."""
 
-    episodes: int = field(100, "Episodes for each policy.", at_least=1)
+    episodes: int = field(
+        100, "Episodes for each policy.", at_least=1, at_most=evaluation.MOST_EPISODES
+    )
+    max_steps: int = field(100_000, "Steps after which one is cut.", at_least=1, at_most=MAX_COUNT)
     greedy: bool = field(True, "Take the best action rather than a sampled one.")
 
 
@@ -83,24 +88,26 @@ def evaluate(arguments: list[str]) -> None:
     """Score a saved policy, or every policy of a run."""
     options = parse(Eval, arguments, "eval")
     key = jax.random.key(options.seed)
-    programs: dict[tuple[str, str], jax.stages.Wrapped] = {}
+    play = jax.jit(evaluation.evaluate_with_cuts, static_argnums=(3, 4, 5))
+    tasks: dict[tuple[str, str], Task] = {}
     for name, (policy, spec, env, env_kwargs) in _open(options).items():
-        settings = {
-            "episodes": options.episodes,
-            "greedy": options.greedy,
-            "env_kwargs": env_kwargs,
-        }
-        play = jax.jit(functools.partial(evaluation.evaluate, env=env, key=key, **settings))  # type: ignore[arg-type]
-        result = programs.setdefault((env, repr(env_kwargs)), play)(policy)
-        print(f"{name}: {_scores(spec, result)}")
+        if (named := (env, repr(env_kwargs))) not in tasks:
+            tasks[named] = load_task(env, env_kwargs)
+        evaluation.checked_actor(policy, tasks[named])  # Under jit, its bounds cannot be refused.
+        result = play(
+            policy, tasks[named], key, options.episodes, options.greedy, options.max_steps
+        )
+        print(f"{name}: {_scores(spec, *result)}")
 
 
-def _scores(spec: Spec, result: evaluation.Evaluation) -> str:
+def _scores(spec: Spec, result: evaluation.Evaluation, cut: jax.Array) -> str:
     by_agent = result.returns.reshape(len(result.returns), -1)
     parts = [
         f"return {by_agent.mean():.2f} (std {by_agent.mean(1).std():.2f})",
         f"length {result.lengths.mean():.1f}",
     ]
+    if cut.any():
+        parts.append(f"{cut.sum()} episodes cut at --max-steps")
     if result.wins is not None:
         parts.append(f"win rate {result.wins.mean():.2f}")
     parts += [f"{name} {own.mean():.2f}" for name, own in means_by_group(by_agent, spec).items()]
@@ -162,7 +169,7 @@ def _open(options: _PolicyOptions) -> dict[str, _Loaded]:
     else:
         if options.best:
             raise ValueError("--best chooses within a run; name its folder, or drop --best")
-        description = files.read_json("policy", path / "policy.json")
+        description = files.read_json("policy", description_path(path))
         if any(each.get("own_modules") for each in description.get("members", [description])):
             raise _needs_its_network(options.folder)
         configs = _recorded_configs(path.parent.parent)

@@ -19,7 +19,7 @@ from purerl.cli import lists
 from purerl.cli.config_flags import read_with_config_flags
 from purerl.cli.parsing import Folder, Pairs, Parser, flag, parse
 from purerl.configs import presets
-from purerl.configs.files import load_config, to_yaml
+from purerl.configs.files import load_config, to_mapping, to_yaml
 from purerl.configs.names import config_class
 from purerl.configs.purejaxrl import from_purejaxrl
 from purerl.configs.purejaxrl_scripts import SCRIPTS, script_name
@@ -29,7 +29,7 @@ from purerl.core.config import Config
 from purerl.experiment import devices, folder, given, loggers
 from purerl.experiment.fit import fit
 from purerl.experiment.run import Run
-from purerl.fields import field
+from purerl.fields import field, is_auto
 from purerl.policies.loading import load_policy
 from purerl.storage import files
 
@@ -41,6 +41,9 @@ class Machine:
     """Options that may differ between a run and its resumption."""
 
     checkpoint_seconds: float = field(60.0, "Time between checkpoints.", at_least=0)
+    accept_changes: bool = field(
+        False, "Carry on a stored run, though an environment that you registered has changed."
+    )
     progress: bool = field(True, "Show a progress bar.")
     tensorboard: Path | None = field(None, "Also log to this TensorBoard folder.")
     wandb: str | None = field(None, "Also log to this Weights & Biases project.")
@@ -128,6 +131,7 @@ def resume(arguments: list[str]) -> None:
         )
     budget = {name: getattr(options, name) for name in ("total_timesteps", "num_logs")}
     budget = {name: value for name, value in budget.items() if value is not None}
+    _refuse_edits(files.as_path(options.folder), plan.resolved(), budget)
     _fit(
         options,
         plan.config._filled(budget, chosen=budget),
@@ -151,6 +155,20 @@ class Resume(Machine):
     seeds: tuple[str, ...] | None = field(
         None, "Extend it to this many seeds, or to this list, which holds the old ones too."
     )
+
+
+def _refuse_edits(run: Path, stored: Config, budget: Mapping[str, int]) -> None:
+    """A run is resumed from run.json, so a change to its config.yaml would go unheeded."""
+    file = run / folder.CONFIG
+    recorded = to_mapping(stored)
+    for name, value in (to_mapping(load_config(file)) if file.exists() else {}).items():
+        then = recorded.get(name)
+        if value not in (then, budget.get(name, then)) and not is_auto(then):
+            raise ValueError(
+                f"{file} has {name}: {value}, and the run has {then}; undo that edit. To lengthen "
+                "the run, pass --total-timesteps. For another change, start a new run with "
+                "`purerl train --config FILE --out FOLDER`"
+            )
 
 
 def _parse_training(
@@ -284,6 +302,7 @@ def _fit(
             progress=machine.progress,
             checkpoint_seconds=machine.checkpoint_seconds,
             extend=extend,
+            accept_changes=machine.accept_changes,
             **load_policies(),
             **plan,
         )

@@ -1,7 +1,7 @@
 """Checkpoints: a run's whole state by name, in `checkpoints/<iterations done>`."""
 
+import functools
 import re
-import shutil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from jax import Array
 
 from purerl.driver import LoopState, MetricAccumulator
 from purerl.experiment import array_files, checkpoints_v1, devices, migrations
-from purerl.experiment.array_files import Arrays
+from purerl.experiment.array_files import Arrays, Pieces
 from purerl.experiment.history import History
 from purerl.experiment.program import Program
 from purerl.storage import files
@@ -47,13 +47,14 @@ def save(folder: Path, program: Program, reached: Checkpoint) -> None:
         if devices.is_writer():
             arrays[name] = program.by_run(rows)
     about = {"iterations": history.iterations, "tally": loop.accumulator.names}
+    about["run"] = program.plan.stamp
 
     def write() -> None:
         path = folder / CHECKPOINTS / str(history.iterations)
         partial = path.with_suffix(files.PARTIAL_SUFFIX)
         try:
             if not path.exists():
-                array_files.write(partial / STATE, "checkpoint", arrays, about)
+                array_files.write(partial / STATE, "checkpoint", arrays, about, in_pieces="state")
                 partial.rename(path)
         except OSError as error:
             raise OSError(
@@ -70,7 +71,7 @@ def tidy(folder: Path) -> None:
     newest = latest(folder)
     for path in _all(folder):
         if path != newest:
-            shutil.rmtree(path, ignore_errors=True)
+            files.delete_tree(path)
 
 
 def restore(path: Path, program: Program) -> Checkpoint:
@@ -78,6 +79,7 @@ def restore(path: Path, program: Program) -> Checkpoint:
         arrays, about = array_files.read(path / STATE, "checkpoint")
     else:
         arrays, about = checkpoints_v1.read(path, program)
+    program.plan.check_stamp(about, path)
     try:
         state = _state(arrays, about["version"], program)
         loop = LoopState(state, _accumulator(arrays["tally"], about["tally"], program))
@@ -105,8 +107,23 @@ def _state(arrays: Arrays, version: int, program: Program) -> chex.ArrayTree:
         for name, raw in jax.eval_shape(lambda tree: jax.tree.map(_raw, tree), shapes).items()
     }
     fitted = migrations.migrate(arrays, wanted, version)
-    leaves = [_typed(program.place(fitted[name]), like) for name, like in shapes.items()]
+    leaves = [_typed(_placed(fitted[name], program), like) for name, like in shapes.items()]
     return jax.tree.unflatten(jax.tree.structure(program.shapes.state), leaves)
+
+
+def _placed(stored: np.ndarray | Pieces, program: Program) -> Array:
+    """A large array goes to the devices piece by piece, so that memory never holds it twice."""
+    if not isinstance(stored, Pieces):
+        return program.place(stored)
+    whole = program.zeros(stored.shape[2:], stored.dtype)
+    for start, piece in stored:
+        whole = _with_piece(whole, program.place(piece), start).block_until_ready()
+    return whole
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _with_piece(whole: Array, piece: Array, start: int) -> Array:
+    return jax.lax.dynamic_update_slice_in_dim(whole, piece, start, 1)
 
 
 def _best(arrays: Arrays, version: int, like: PyTree) -> PyTree:

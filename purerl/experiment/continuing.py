@@ -6,18 +6,20 @@ import shlex
 import warnings
 from collections.abc import Hashable
 from pathlib import Path
+from typing import NamedTuple
 
 from purerl import fields
 from purerl.configs.files import as_plain_data, to_mapping
 from purerl.configs.release_defaults import with_release_defaults
 from purerl.core.config import Config
-from purerl.experiment import manifest, sweeps
+from purerl.experiment import fingerprints, manifest, sweeps
 from purerl.experiment.plan import Budget, Part, Plan
 from purerl.experiment.sweeps import Point
 from purerl.schedules import linear
 from purerl.storage.files import JsonObject
 
 _MOST_NAMED = 6
+_ACCEPT = "carry on with accept_changes=True (--accept-changes)"
 _MAY_GROW = ("total_timesteps", "num_logs", "seeds", "sweep")
 
 
@@ -46,12 +48,21 @@ def as_begun(folder: Path | None, config: Config) -> Config:
     return config._filled(taken) if taken else config
 
 
-def continued(folder: Path, asked: Plan, pieces: JsonObject, extend: bool) -> Plan:
+class Allowed(NamedTuple):
+    """How a call may differ from the run in its folder."""
+
+    extend: bool
+    accept_changes: bool
+
+
+def continued(folder: Path, asked: Plan, pieces: JsonObject, allowed: Allowed) -> Plan:
     """`asked`, in the folder's own parts and then any new ones. Any other run is refused."""
     stored, recorded = manifest.read_plan(folder)
     config = _with_added_fields(recorded, asked.config)
     old, new = _flat(recorded | {"config": config}), _flat(manifest.described(asked) | pieces)
-    earlier = stored.earlier
+    earlier, extend = stored.earlier, allowed.extend
+    if allowed.accept_changes:
+        old |= {name: new[name] for name in old if name.endswith(" passed") and name in new}
     if extend:
         _check_growth(folder, stored, asked)
         if asked.config.total_timesteps > stored.config.total_timesteps:
@@ -63,7 +74,18 @@ def continued(folder: Path, asked: Plan, pieces: JsonObject, extend: bool) -> Pl
     for name in old | new:
         if old.get(name) != new.get(name):
             raise _another_run(folder, name, old, new, recorded, extend)
-    return _in_parts(dataclasses.replace(asked, earlier=earlier), stored)
+    return _in_parts(dataclasses.replace(asked, earlier=earlier, run_id=stored.run_id), stored)
+
+
+def check_unchanged(folder: Path, plan: Plan, taken: JsonObject) -> None:
+    """Refuse pieces that compute something else than those that the folder's results are from."""
+    recorded = manifest.read(folder)
+    lengthened = len(plan.earlier) > len(recorded["earlier"])
+    if change := fingerprints.first_change(recorded.get("fingerprints", {}), taken, lengthened):
+        raise FileExistsError(
+            f"{folder} holds another run, where {change}; choose another out, or if that changes "
+            f"nothing that matters, {_ACCEPT}"
+        )
 
 
 def warn_of_schedules(stored: Plan, plan: Plan, own_optimizer: bool) -> None:
@@ -116,6 +138,8 @@ def _another_run(
         fix = (
             "extend only adds timesteps, seeds or sweep points, so start from its policy with init"
         )
+    elif name.endswith(" passed") and name in old and name in new:
+        fix = f"{fix}, {_ACCEPT}"
     elif name in _MAY_GROW:
         fix = f"extend=True (--extend) adds to it, {fix}"
     return FileExistsError(

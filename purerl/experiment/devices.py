@@ -1,7 +1,11 @@
 """Choosing devices, and the few things that processes must agree on."""
 
+import atexit
+import contextlib
+import faulthandler
 import os
 import re
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -16,7 +20,11 @@ from purerl import fields
 from purerl.experiment.plan import Plan
 
 RUNS, REPLICAS = "runs", "replicas"
-_PEER_TIMEOUT_SECONDS = 30
+_PEER_TIMEOUT_SECONDS, _LONGEST_EXIT_SECONDS = 30, 7 * 24 * 3600
+_CONTAINER_LIMITS = (
+    Path("/sys/fs/cgroup/memory.max"),
+    Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
+)
 _GATHERED_BYTES = 2**28
 _LOCALHOST_OR_ADDRESS = re.compile(r"localhost|[0-9.]+|\[.*\]")
 
@@ -68,7 +76,8 @@ def init_distributed(coordinator: str, num_processes: int, process_id: int) -> N
     if not host or not port.isdigit():
         raise ValueError(f"coordinator must be host:port, got {fields.shown(coordinator)}")
     # JAX would otherwise take SIGTERM for itself, and fit could not save before it stops.
-    jax.config.update("jax_enable_preemption_service", False)
+    if "jax_enable_preemption_service" in jax.config.values:  # From jax 0.8.2 on.
+        jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(
         coordinator_address=coordinator,
         # A host may know its own name as a loopback address, which the others cannot reach.
@@ -77,8 +86,16 @@ def init_distributed(coordinator: str, num_processes: int, process_id: int) -> N
         process_id=index,
         cluster_detection_method="deactivate",
         heartbeat_timeout_seconds=_PEER_TIMEOUT_SECONDS,
-        shutdown_timeout_seconds=_PEER_TIMEOUT_SECONDS,
+        # Each process waits at its exit for the others, and they all abort if this runs out.
+        shutdown_timeout_seconds=_LONGEST_EXIT_SECONDS,
     )
+    atexit.register(lambda: leave_without_peers() if hasattr(sys, "last_value") else None)
+
+
+def leave_without_peers() -> None:
+    """After an error, wait only briefly for the other processes, which may be waiting for this."""
+    if jax.distributed.is_initialized():
+        faulthandler.dump_traceback_later(_PEER_TIMEOUT_SECONDS, exit=True)
 
 
 def make_mesh(plan: Plan, devices: Sequence[jax.Device] | None) -> Mesh:
@@ -101,7 +118,7 @@ def is_cpu(mesh: Mesh) -> bool:
 def check_memory(bytes_per_device: int, mesh: Mesh, what: str) -> None:
     device = mesh.local_devices[0]
     if is_cpu(mesh):
-        needed, limit = bytes_per_device * len(mesh.local_devices), psutil.virtual_memory().total
+        needed, limit = bytes_per_device * len(mesh.local_devices), _host_memory()
     else:
         needed, limit = bytes_per_device, (device.memory_stats() or {}).get("bytes_limit", np.inf)
     if needed > limit:
@@ -110,6 +127,14 @@ def check_memory(bytes_per_device: int, mesh: Mesh, what: str) -> None:
             f"{limit / 2**30:,.1f} GiB; use fewer seeds or sweep values, or lower buffer_size, "
             "num_envs, num_steps or hidden_sizes"
         )
+
+
+def _host_memory() -> int:
+    limits = [psutil.virtual_memory().total]
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):  # There is none, or it says "max".
+            limits.append(int(path.read_text()))
+    return min(limits)
 
 
 def is_writer() -> bool:

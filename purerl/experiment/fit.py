@@ -15,17 +15,24 @@ from purerl.configs.names import as_config
 from purerl.core.algorithm import Hooks, Setup
 from purerl.core.config import Config
 from purerl.envs.host.lifetime import supervised
-from purerl.experiment import continuing, fingerprints, folder, given, interrupts, resuming
+from purerl.experiment import (
+    continuing,
+    descriptions,
+    fingerprints,
+    folder,
+    given,
+    interrupts,
+    resuming,
+)
 from purerl.experiment import devices as device_tools
 from purerl.experiment.loop import Callback, FitOptions, HostLoop
 from purerl.experiment.plan import Part, Plan
 from purerl.experiment.plugins import warn_if_accelerator_unused
-from purerl.experiment.program import Program
+from purerl.experiment.program import Program, check_size
 from purerl.experiment.run import Run
 from purerl.experiment.store import Store, part_folder
 from purerl.policies.base import Policy
 from purerl.storage import files
-from purerl.train import build
 from purerl.types import EnvParams
 
 
@@ -49,6 +56,7 @@ def fit(
     init: Policy | None = None,
     extend: bool = False,
     keep_best: str | None = None,
+    accept_changes: bool = False,
 ) -> Run:
     """Train every seed at every sweep point, spread over all devices.
 
@@ -67,6 +75,8 @@ def fit(
         extend: Lets the run in `out` gain timesteps, seeds or sweep points.
         keep_best: A metric, such as "eval_return". Each run's policy from the log where that was
             highest is kept, for `run.policy(best=True)`. A leading "-" keeps the lowest.
+        accept_changes: Lets the run in `out` carry on, though your own environment, network,
+            optimiser or algorithm is not what it was.
 
     Returns:
         A `Run`, whose metrics are `[*swept fields, seeds, logs]`, or for a list of points
@@ -78,6 +88,7 @@ def fit(
         (2, 3, 5)
     """
     path, extend = None if out is None else files.as_path(out), fields.boolean("extend", extend)
+    allowed = continuing.Allowed(extend, fields.boolean("accept_changes", accept_changes))
     config = continuing.as_begun(path, as_config(config))
     plan = Plan.checked(config, seeds, sweep, data_parallel, keep_best)
     seconds = fields.real_number("checkpoint_seconds", checkpoint_seconds, at_least=0)
@@ -105,23 +116,27 @@ def fit(
     programs = _Programs(setup_for, path, devices, env_params)
     plan = plan.divided(programs.setup, env_by_name=env is None)
     for part in plan.parts[1:]:  # A mistake at the last point should not wait for the first.
-        build(part.config, programs.setup(part.config))
+        check_size(part, programs.setup(part.config), device_tools.make_mesh(part, devices))
     warn_if_accelerator_unused()
 
     with contextlib.ExitStack() as stack:
         for callback in callbacks:
             stack.callback(getattr(callback, "close", lambda: None))
-        pieces = {}
+        pieces: files.JsonObject = {}
         if path is not None:
             setup, policies = programs.setup(plan.parts[0].config), given.by_name(init, frozen)
-            own = fingerprints.own_pieces(plan.config, setup, env, env_params, network)
+            own = descriptions.own_pieces(plan.config, setup, env, env_params, network)
             pieces = {"own_pieces": own, "given": given.described(policies)}
             if not path.exists():  # A run that is refused should leave no folder behind.
                 programs.of(0, plan.parts[0]).compile(with_start=True)
-            plan = stack.enter_context(folder.claim(path, plan, pieces, policies, extend))
+            plan = stack.enter_context(folder.claim(path, plan, pieces, policies, allowed))
             if extend:
                 continuing.warn_of_schedules(folder.read_plan(path)[0], plan, optimizer is not None)
-        store = Store(plan, path, network, pieces)
+        first, has_own_env = plan.parts[0].config, env is not None or env_params is not None
+        taken = fingerprints.take(first, programs.setup(first), has_own_env, path is not None)
+        if path is not None and not allowed.accept_changes:
+            continuing.check_unchanged(path, plan, taken)
+        store = Store(plan, path, network, pieces | {"fingerprints": taken})
         signal = _train(store, programs, FitOptions(callbacks, progress, seconds))
     run = store.run()
     run._warn_of_trouble()
@@ -158,6 +173,7 @@ class _Programs:
                 setup = resuming.with_stored_encoding(setup, part_folder(self._folder, index))
             mesh = device_tools.make_mesh(part, self._devices)
             self._latest = index, Program(part, setup, mesh, self._env_params)
+        self._latest[1].plan = part  # It may have been compiled before its folder gave it an id.
         return self._latest[1]
 
 

@@ -1,6 +1,7 @@
 """The run folder: who may write it, and reading it back."""
 
 import contextlib
+import errno
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,7 @@ import filelock
 
 from purerl.configs.files import to_yaml
 from purerl.experiment import devices, given, manifest
-from purerl.experiment.continuing import continued
+from purerl.experiment.continuing import Allowed, continued
 from purerl.experiment.manifest import CONFIG, MANIFEST, read_plan
 from purerl.experiment.plan import Plan
 from purerl.experiment.run import Run
@@ -23,7 +24,7 @@ _HARMLESS = ("desktop.ini", "thumbs.db", "icon\r", "lost+found", "__macosx", "ru
 
 @contextlib.contextmanager
 def claim(
-    folder: Path, plan: Plan, pieces: JsonObject, policies: given.Given, extend: bool
+    folder: Path, plan: Plan, pieces: JsonObject, policies: given.Given, allowed: Allowed
 ) -> Iterator[Plan]:
     """Hold the folder for a new run, or for its own. Gives the plan to carry out there."""
 
@@ -31,7 +32,7 @@ def claim(
         _lock(folder, held)
         if not (folder / MANIFEST).exists():
             manifest.write(folder, plan, pieces)
-        continued(folder, plan, pieces, extend)
+        continued(folder, plan, pieces, allowed)
         if not (folder / CONFIG).exists():
             files.write_whole({folder / CONFIG: to_yaml(plan.resolved())})
         given.keep_copies(folder, policies)
@@ -40,7 +41,7 @@ def claim(
         devices.in_writer(take, folder)
         if not (folder / MANIFEST).exists():
             raise ValueError(f"this process cannot see {folder}; put out on a disk that all share")
-        yield continued(folder, plan, pieces, extend)
+        yield continued(folder, plan, pieces, allowed)
 
 
 def load_run(path: files.StrPath, *, network: object = None) -> Run:
@@ -55,7 +56,9 @@ def load_run(path: files.StrPath, *, network: object = None) -> Run:
         (2, 5)
     """
     folder = files.as_path(path)
-    store = Store(read_plan(folder)[0], folder, network, {})
+    plan, recorded = read_plan(folder)
+    store = Store(plan, folder, network, recorded)
+    store.check_complete()
     if not any(store.stored):
         raise FileNotFoundError(f"{folder} has no results yet; resume it, or wait for a checkpoint")
     run = store.run()
@@ -68,12 +71,15 @@ def _lock(folder: Path, held: contextlib.ExitStack) -> None:
         _check_unused(folder)
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        held.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
+        # A soft lock would outlive a killed process, and another host could not tell.
+        held.enter_context(filelock.FileLock(folder / ".lock", timeout=0, fallback_to_soft=False))
     except filelock.Timeout:
         raise FileExistsError(
             f"another process is writing {folder}; wait for it, or choose another out"
         ) from None
     except (OSError, NotImplementedError) as error:
+        if getattr(error, "errno", None) in (errno.EACCES, errno.EROFS):
+            return  # It can still be read, and is refused if it has to be written.
         warnings.warn(
             f"{folder} cannot be locked ({error}); start no other run in it until this one stops",
             stacklevel=1,

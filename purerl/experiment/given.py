@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import safetensors.numpy
 
-from purerl.experiment import fingerprints
+from purerl.experiment import descriptions
 from purerl.experiment.reports import folder_name
 from purerl.policies import saving
 from purerl.policies.base import Policy
@@ -30,7 +30,7 @@ def described(given: Given) -> dict[str, str]:
 
     def text(policy: Any) -> str:
         if not isinstance(policy, Policy):
-            return fingerprints.of_object(policy)
+            return descriptions.of_object(policy)
         arrays = saving.named_arrays(jax.tree.map(jnp.asarray, policy))
         # Stored runs hold this text, so the arrays are those of version 2, under its names.
         arrays = {name: arrays[name] for name in arrays if not name.endswith("variance_floor")}

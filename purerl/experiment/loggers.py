@@ -66,8 +66,8 @@ class TensorBoardLogger:
 class WandbLogger:
     """Logs each sweep point's mean over the seeds that have not diverged.
 
-    `diverged` is the share that have. A sweep that needs several programs makes a Weights & Biases
-    run of each.
+    `diverged` is the share that have. The x axis is `timesteps`. If you have opened a Weights &
+    Biases run and give no options, that one is used, and left open.
 
     Args:
         **options: For `wandb.init`.
@@ -80,29 +80,38 @@ class WandbLogger:
     def __init__(self, **options: object) -> None:
         self._wandb, self._options = require("wandb", "wandb"), options
         self._wandb_run: Any = None
-        self._plan: Plan | None = None
+        self._is_ours = False
 
     def __call__(self, run: Run) -> None:
         if not devices.is_writer():
             return
-        if self._wandb_run is None or run._plan is not self._plan:
-            self.close()
-            self._plan = run._plan
-            swept = run.sweep if isinstance(run.sweep, dict) else {"sweep": run.sweep}
-            config = to_mapping(run.config) | as_plain_data(swept) | {"seeds": run.seeds}
-            self._wandb_run = self._wandb.init(**{"config": config, **self._options})
+        if self._wandb_run is None:
+            self._open(run._experiment)
         row = {
             f"{name} {label(curves.point)}".strip(): float(mean)
             for name in _logged(run)
             for curves in run._curves(name, hold=False)
             if not np.isnan(mean := statistics.mean(curves.values[:, -1]))
         }
-        self._wandb_run.log(row, step=run.timesteps)
+        for name in row.keys() - self._defined:
+            self._wandb_run.define_metric(name, step_metric="timesteps")
+        self._defined |= row.keys()
+        # Not as its `step`, which may never fall, as it does at a sweep's next program.
+        self._wandb_run.log(row | {"timesteps": run.timesteps})
 
     def close(self) -> None:
-        if self._wandb_run is not None:
+        if self._wandb_run is not None and self._is_ours:
             self._wandb_run.finish()
-            self._wandb_run = None
+        self._wandb_run = None
+
+    def _open(self, plan: Plan) -> None:
+        swept = plan.sweep if isinstance(plan.sweep, dict) else {"sweep": plan.sweep}
+        config = to_mapping(plan.resolved()) | as_plain_data(swept) | {"seeds": tuple(plan.seeds)}
+        self._wandb_run = theirs = self._wandb.run
+        if theirs is None or self._options:
+            self._wandb_run = self._wandb.init(**{"config": config, **self._options})
+        self._is_ours = self._wandb_run is not theirs
+        self._defined: set[str] = set()
 
 
 def _logged(run: Run) -> list[str]:

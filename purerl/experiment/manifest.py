@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.metadata
 import platform
+import secrets
 from pathlib import Path
 
 from purerl import fields
@@ -25,7 +26,7 @@ def write(folder: Path, plan: Plan, pieces: JsonObject) -> None:
     """`pieces` has the texts that stand for what is not stored, as "own_pieces" and "given"."""
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
     versions |= {"purerl": __version__, "python": platform.python_version()}
-    manifest = described(plan) | pieces | {"versions": versions}
+    manifest = described(plan) | pieces | {"id": secrets.token_hex(8), "versions": versions}
     files.write_whole({folder / MANIFEST: files.to_json("run", manifest)})
 
 
@@ -108,6 +109,7 @@ def _plan(manifest: JsonObject) -> Plan:
         manifest["data_parallel"],
         manifest["keep_best"],
         tuple(Budget(*budget) for budget in manifest["earlier"]),
+        manifest.get("id"),
     )
     points = plan.points()
     # Version 1 had one program, and swept only floats.
@@ -118,7 +120,7 @@ def _plan(manifest: JsonObject) -> Plan:
         if not is_own:
             return plan.part(own, tuple(entry["seeds"]), entry["traced"], derived)
         config = _recorded(values | own[0] | derived, entry["warmup_iterations"])
-        shared = (plan.data_parallel, plan.keep_best, plan.earlier)
+        shared = (plan.data_parallel, plan.keep_best, plan.earlier, plan.run_id)
         return Part(
             config,
             tuple(entry["seeds"]),

@@ -3,11 +3,13 @@
 import dataclasses
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from purerl import fields
+from purerl.configs.files import as_plain_data
 from purerl.configs.names import as_config
 from purerl.core.algorithm import Setup
 from purerl.core.config import MAX_COUNT, Config
@@ -29,6 +31,7 @@ class Plan:
     Attributes:
         keep_best: The metric by which each run's best policy is kept.
         earlier: The budgets that an extended run had before, oldest first.
+        run_id: What its folder's files are stamped with, unless they predate that.
         parts: Between them they hold each run once. `divided` fills them in.
     """
 
@@ -38,6 +41,7 @@ class Plan:
     data_parallel: int
     keep_best: str | None = None
     earlier: tuple[Budget, ...] = ()
+    run_id: str | None = None
     parts: tuple["Part", ...] = ()
 
     @classmethod
@@ -107,7 +111,7 @@ class Plan:
         """Those points and seeds, with this plan's budget."""
         sweep = self.sweep if list(points) == self.points() else tuple(points)
         config = sweeps.applied(self.config, points[0])._filled(derived)
-        shared = (self.data_parallel, self.keep_best, self.earlier)
+        shared = (self.data_parallel, self.keep_best, self.earlier, self.run_id)
         return Part(config, seeds, sweep, *shared, traced=tuple(traced), derived=derived)
 
     def resolved(self) -> Config:
@@ -150,6 +154,17 @@ class Part(Plan):
 
     traced: tuple[str, ...]
     derived: Point = dataclasses.field(default_factory=dict)
+
+    @property
+    def stamp(self) -> object:
+        """What tells its files from those of any other part or run."""
+        return self.run_id and as_plain_data([self.run_id, self.points()[0], self.seeds[0]])
+
+    def check_stamp(self, about: Mapping[str, object], path: Path) -> None:
+        if about.get("run") != self.stamp:
+            raise ValueError(
+                f"{path} belongs to another run than the one in run.json; put this run's own back"
+            )
 
     def log_ends(self) -> np.ndarray:
         """The iteration at which each log ends. Each budget adds its logs after those before."""

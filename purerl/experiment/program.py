@@ -18,12 +18,15 @@ from jax.sharding import Mesh, NamedSharding
 from purerl import driver
 from purerl.core.algorithm import Algorithm, Setup
 from purerl.core.config import Config
+from purerl.core.rollout import blank_rollout
 from purerl.driver import LoopState, MetricAccumulator, log_lengths
-from purerl.envs.host.lifetime import with_own_errors
+from purerl.envs.host.lifetime import host_of, with_own_errors
+from purerl.envs.host.pools import check_copies
 from purerl.envs.registry import load_task
 from purerl.experiment import best, devices, sweeps
 from purerl.experiment.devices import REPLICAS, RUNS
 from purerl.experiment.plan import Part
+from purerl.maths.axes import ONE_DEVICE
 from purerl.train import build
 from purerl.types import EnvParams, PyTree
 
@@ -74,10 +77,8 @@ class Program:
             lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=self._sharding),
             self._traced_start.out_info,
         )
-        total = sum(
-            math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(self.shapes)
-        )
-        devices.check_memory(total // mesh.size, mesh, f"the state of {plan.size:,} run(s)")
+        needed = _bytes(self.shapes) // mesh.size
+        devices.check_memory(needed, mesh, f"the state of {plan.size:,} run(s)")
         runs = plan.runs()
         self._settings = {
             name: self.place(
@@ -142,6 +143,11 @@ class Program:
             return by_run[run[rows], replica[rows]]
 
         return jax.make_array_from_callback((len(run), *by_run.shape[2:]), self._sharding, shard)
+
+    def zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        """Spread as `place` does, with that shape for each replica."""
+        whole = (self.runs_per_device * self.mesh.size, *shape)
+        return jax.jit(lambda: jnp.zeros(whole, dtype), out_shardings=self._sharding)()
 
     def by_run(self, rows: np.ndarray, runs_per_device: int | None = None) -> np.ndarray:
         """Undo `place`, as it was done on this mesh or with another `runs_per_device`."""
@@ -228,7 +234,9 @@ class Program:
         self, settings: Settings, loop: LoopState, index: Array
     ) -> tuple[MetricAccumulator, _Row]:
         key = jax.random.key(settings["seed"])
-        metrics = driver.end_log(self._algorithm(settings), loop, key, index)
+        algorithm = self._algorithm(settings)
+        metrics = driver.end_log(algorithm, loop, key, index)
+        metrics |= self._setup.replicas.average(driver.ongoing(algorithm, loop.state), jnp.ones(()))
         episodes = metrics.pop("episodes", None)
         values = jnp.array(list(metrics.values()), jnp.float32)
         return MetricAccumulator.empty(loop.accumulator.names), _Row(
@@ -237,6 +245,22 @@ class Program:
 
     def _policy_one(self, settings: Settings, loop: LoopState) -> chex.ArrayTree:
         return self._algorithm(settings).policy(loop.state)
+
+
+def check_size(plan: Part, setup: Setup, mesh: Mesh) -> None:
+    """Refuse a part whose state and rollouts cannot fit, by one trace, and with no compilation."""
+    config, key = plan.config, jax.random.key(0)
+    if host_of(setup.env) is not None:
+        check_copies(plan.size * max(config.num_envs, config.eval_episodes or 0) // mesh.size)
+    algorithm = build(config, dataclasses.replace(setup, replicas=ONE_DEVICE))
+    rollout = functools.partial(blank_rollout, setup.env, config.num_steps, config.num_envs)
+    shapes = jax.eval_shape(lambda: (algorithm.init(key), rollout()))
+    needed = _bytes(shapes) * -(-plan.size // mesh.shape[RUNS]) // plan.data_parallel
+    devices.check_memory(needed, mesh, f"the sweep point {sweeps.label(plan.points()[0])}")
+
+
+def _bytes(shapes: PyTree) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
 
 
 def _block_length(config: Config) -> int:

@@ -1,5 +1,6 @@
 """What a run folder holds for its readers, and never reads back: a table, a picture, policies."""
 
+import contextlib
 import hashlib
 import io
 import operator
@@ -53,7 +54,7 @@ def write_policies(folder: Path, trained: Trained, *, replace: bool) -> None:
 def write_table(folder: Path, run: Run) -> None:
     from purerl.analysis.tables import Table
 
-    files.write_whole({folder / TABLE: Table(run.to_dataframe()).to_csv(index=False).encode()})
+    _write_unless_open(folder / TABLE, Table(run.to_dataframe()).to_csv(index=False).encode())
 
 
 def write_picture(folder: Path, run: Run) -> None:
@@ -62,4 +63,22 @@ def write_picture(folder: Path, run: Run) -> None:
     if {"eval_return", "episode_return"} & run.metrics.keys():
         picture, ax = io.BytesIO(), off_screen().subplots()
         run.plot(ax=ax).savefig(picture, format="png", dpi="figure")
-        files.write_whole({folder / PICTURE: picture.getvalue()})
+        _write_unless_open(folder / PICTURE, picture.getvalue())
+
+
+def is_behind(path: Path) -> bool:
+    return not path.exists() or _spare(path).exists()
+
+
+def _write_unless_open(path: Path, content: bytes) -> None:
+    """Windows lets no file be replaced while a program such as Excel has it open."""
+    try:
+        files.write_whole({path: content})
+        _spare(path).unlink(missing_ok=True)
+    except PermissionError:
+        with contextlib.suppress(PermissionError):
+            files.write_whole({_spare(path): content})
+
+
+def _spare(path: Path) -> Path:
+    return path.with_stem(f"{path.stem}.latest")

@@ -57,6 +57,9 @@ def read(folder: Path, plan: Part) -> Results | None:
         raise files.damaged(path, "it holds an array that is neither a metric nor a weight")
     if any(column.ndim != 2 or len(column) != plan.size for column in columns.values()):
         raise files.damaged(path, "it does not hold the runs that run.json lists")
+    plan.check_stamp(about, path)
+    if about["iterations"] > plan.config.num_iterations:
+        raise files.damaged(path, "it holds a longer run than run.json lists")
     history = History(plan, about["iterations"], columns)
     return Results(path, about["version"], history, about["policy"], weights, best)
 
@@ -65,7 +68,11 @@ def write(folder: Path, trained: Trained) -> None:
     """Bring the metrics and the stacked policies up to date with a checkpoint."""
     history, latest = trained.history, trained.policies(False)
     arrays = {f"metrics/{name}": column for name, column in history.columns.items()}
-    about: JsonObject = {"iterations": history.iterations, "policy": None}
+    about: JsonObject = {
+        "iterations": history.iterations,
+        "policy": None,
+        "run": history.plan.stamp,
+    }
     if loading.is_storable(latest):
         for kind, stack in (("policy", latest), ("best", trained.policies(True))):
             arrays |= {f"{kind}/{name}": each for name, each in saving.named_arrays(stack).items()}

@@ -34,6 +34,10 @@ def with_stored_encoding(setup: Setup, folder: Path) -> Setup:
 
 
 def check_resumable(store: Store) -> None:
+    if store.folder is not None and not all(
+        each and each.history.finished for each in store.stored
+    ):
+        devices.in_writer(functools.partial(files.check_writable, store.folder), store.folder)
     for stored in filter(None, store.stored):
         if not stored.history.finished and checkpoints.latest(stored.path.parent) is None:
             raise FileExistsError(
@@ -72,9 +76,9 @@ def take_finished(store: Store, index: int, make_program: Callable[[], Program])
         checkpoints.tidy(own_folder)
         if rebuilt is not None:
             reports.write_policies(folder, trained, replace=False)
-        if not (folder / reports.TABLE).exists():
+        if reports.is_behind(folder / reports.TABLE):
             reports.write_table(folder, store.run())
-        if not (folder / reports.PICTURE).exists():
+        if reports.is_behind(folder / reports.PICTURE):
             reports.write_picture(folder, store.run())
 
     lacks_a_member = isinstance(rebuilt, MultiAgentPolicy) and rebuilt.without_policy()

@@ -13,7 +13,7 @@ import numpy as np
 
 from purerl import fields
 from purerl.analysis import plots, statistics
-from purerl.analysis.curves import Curves
+from purerl.analysis.curves import Curves, OwnEnv
 from purerl.configs.files import SomeConfig
 from purerl.driver import is_per_episode
 from purerl.envs.teams import team_of
@@ -55,8 +55,16 @@ class Run:
         path: The run folder, if there is one.
     """
 
-    def __init__(self, plan: Plan, trained: Sequence[Trained], path: Path | None) -> None:
-        self._plan, self.path = plan, path
+    def __init__(
+        self,
+        plan: Plan,
+        trained: Sequence[Trained],
+        path: Path | None,
+        own_env: OwnEnv | None = None,
+        experiment: Plan | None = None,
+    ) -> None:
+        self._plan, self.path, self._own_env = plan, path, own_env
+        self._experiment = experiment or plan  # A callback's run may be only one part of it.
         self.config: SomeConfig = plan.resolved()
         self.seeds, self.sweep = tuple(plan.seeds), plan.sweep
         histories = [each.history for each in trained]
@@ -133,7 +141,8 @@ class Run:
 
         Seeds that diverged have no part in them: `diverged` counts those, and `diverged_seeds`
         lists them. `seeds` counts the others that have a value. With several teams, each one's mean
-        has a column too.
+        has a column too. `timesteps` and `finished` say how far the point is, and `cut` counts the
+        seeds whose value includes episodes that had not ended, with their return so far.
 
         Args:
             metric: By default `eval_return` if the run has it, and otherwise `episode_return`.
@@ -149,6 +158,8 @@ class Run:
         from purerl.analysis.tables import Table
 
         name, rows = self._metric_name(metric), []
+        finished = self._by_run([np.full((1, 1), each.finished) for each in self._histories], 1)
+        finished = finished.reshape(-1, len(self.seeds))
         teams = {team: self._curves(f"{name}/{team}") for team in self._teams(name)}
         for index, curves in enumerate(self._curves(name)):
             scores, diverged = curves.last()
@@ -156,7 +167,9 @@ class Run:
             for team, own in teams.items():
                 row[f"mean/{team}"] = float(statistics.mean(own[index].last()[0]))
             seeds = tuple(self.seeds[each] for each in np.flatnonzero(diverged))
-            rows.append(row | {"diverged": len(seeds), "diverged_seeds": seeds})
+            row |= {"diverged": len(seeds), "diverged_seeds": seeds, "cut": int(curves.cut.sum())}
+            reached = int(curves.timesteps[-1]) if len(curves.timesteps) else 0
+            rows.append(row | {"timesteps": reached, "finished": bool(finished[index].all())})
         swept = dict.fromkeys(name for point in self._plan.points() for name in point)
         return Table(rows, columns=list(swept | rows[0]))
 
@@ -177,14 +190,19 @@ class Run:
         """One for each sweep point. With `hold`, a log with no episode repeats the one before."""
         name = self._metric_name(metric)
         shape = (-1, *self.metrics[name].shape[-2:])
-        values, diverged = self.metrics[name].reshape(shape), self._diverged.reshape(shape)
+        values, cut = self.metrics[name], np.zeros(self.metrics[name].shape, bool)
         if hold and is_per_episode(name) and "episodes" in self.metrics:
-            values = statistics.hold(values, self.metrics["episodes"].reshape(shape) != 0)
+            values, cut = self._held(name)
+        elif name.startswith("eval_") and "eval_cut_rate" in self.metrics:
+            cut = self.metrics["eval_cut_rate"] > 0
+        values, cut, diverged = (each.reshape(shape) for each in (values, cut, self._diverged))
         if name != DIVERGED:
             values = np.where(diverged, np.nan, values)
         timesteps = self.metrics["timesteps"].reshape(shape)[:, 0]
         logs = self._logs.reshape(len(values), -1).max(1)
         settings = {"algorithm": self.config.algorithm} | sweeps.settings(self.config)
+        if self._own_env is not None:
+            settings["env"] = settings["env"] or self._own_env.name
         return [
             Curves(
                 name,
@@ -193,9 +211,32 @@ class Run:
                 timesteps[index, :count],
                 values[index, :, :count],
                 diverged[index, :, :count],
+                cut[index, :, max(count - 1, 0)],
+                self._own_env,
             )
             for index, (point, count) in enumerate(zip(self._plan.points(), logs, strict=True))
         ]
+
+    def _held(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """A mean over episodes, also in the logs in which none ended; and where it is a cut one.
+
+        The latest mean stands until the episodes in progress have outlasted those that it is of.
+        Then their own totals so far take its place, or NaN if they were not logged.
+        """
+        metrics, ended = self.metrics, self.metrics["episodes"] != 0
+        envs = [np.full((1, 1), each.plan.config._size("num_envs")) for each in self._histories]
+        steps = metrics["timesteps"] / self._by_run(envs, 1).reshape(*self._plan.shape, 1)
+        lengths = metrics.get("episode_length", np.full(ended.shape, np.inf))
+        is_stale = ~ended & ~(
+            steps - statistics.hold(steps, ended) <= statistics.hold(lengths, ended)
+        )
+        so_far = metrics.get(name.replace("episode_", "ongoing_"), np.nan)
+        so_far = so_far if name.startswith("episode_") else np.nan
+        # Before the first end, a curve should not start with parts of episodes.
+        is_last = np.arange(ended.shape[-1]) == self._logs.reshape(*self._plan.shape, 1) - 1
+        so_far = np.where(ended.cumsum(-1).astype(bool) | is_last, so_far, np.nan)
+        values = np.where(is_stale, so_far, statistics.hold(metrics[name], ended))
+        return values, is_stale & ~np.isnan(values)
 
     def _teams(self, metric: str) -> list[str]:
         """Those that a return is logged for, if there are several."""

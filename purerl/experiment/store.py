@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from purerl.experiment import checkpoints, devices, manifest, reports, results
+from purerl.experiment import checkpoints, devices, fingerprints, manifest, reports, results
 from purerl.experiment.checkpoints import Checkpoint
 from purerl.experiment.history import History
 from purerl.experiment.plan import Plan
@@ -18,6 +18,7 @@ class Store:
 
     def __init__(self, plan: Plan, folder: Path | None, network: Any, pieces: JsonObject) -> None:
         self.plan, self.folder, self._pieces = plan, folder, pieces
+        self._own_env = fingerprints.own_env(pieces)
         self.stored = [
             None if folder is None else results.read(part_folder(folder, index), part)
             for index, part in enumerate(plan.parts)
@@ -28,11 +29,24 @@ class Store:
         ]
 
     def run(self) -> Run:
-        return Run(self.plan, self.trained, self.folder)
+        return Run(self.plan, self.trained, self.folder, self._own_env)
 
     def run_of_part(self, trained: Trained) -> Run:
         plan = self.plan if len(self.plan.parts) == 1 else trained.history.plan
-        return Run(plan, [trained], self.folder)
+        return Run(plan, [trained], self.folder, self._own_env, self.plan)
+
+    def check_complete(self) -> None:
+        """Refuse a folder that lacks the results of a part that has begun."""
+        assert self.folder is not None
+        for index, part in enumerate(self.plan.parts):
+            own = part_folder(self.folder, index)
+            policy = self.folder / "policies" / reports.folder_name(part.runs()[0])
+            has_begun = any(self.stored[index:]) or checkpoints.latest(own) or policy.exists()
+            if self.stored[index] is None and has_begun:
+                raise FileNotFoundError(
+                    f"{own / results.RESULTS} is missing; restore it from a copy, or resume the "
+                    "run to write it again"
+                )
 
     def title(self, index: int) -> str:
         name, count = self.plan.config.algorithm, len(self.plan.parts)
@@ -56,9 +70,8 @@ class Store:
             reports.write_table(folder, self.run())
             if report:
                 reports.write_policies(folder, trained, replace=True)
-            results.write(part_folder(folder, index), trained)
-            if report:
                 reports.write_picture(folder, self.run())
+            results.write(part_folder(folder, index), trained)
 
         devices.in_writer(write, folder)
 

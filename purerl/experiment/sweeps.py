@@ -1,6 +1,8 @@
 """The points of a sweep: reading them, naming them, and the config at each."""
 
 import itertools
+import math
+import re
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -14,15 +16,20 @@ Sweep: TypeAlias = Grid | tuple[Point, ...]
 
 OF_THE_ENV = "env_kwargs."
 
+_MOST_POINTS = 100_000
+_NOT_TEXT = re.compile(r"-?[\d.]+(e[-+]\d+)?|-?inf|True|False|None|[\[({'\"].*")
+
 
 def checked(config: Config, sweep: object) -> Sweep:
     """A user's grid or list of points, with each value as its field's own type."""
     if sweep is None:
         return {}
     if isinstance(sweep, Mapping):
-        return {name: _axis(config, name, values) for name, values in sweep.items()}
+        grid = {name: _axis(config, name, values) for name, values in sweep.items()}
+        _check_size(math.prod(map(len, grid.values())))
+        return grid
     is_list = isinstance(sweep, Iterable) and not isinstance(sweep, str)
-    listed: list[Any] = list(sweep) if is_list else [None]  # type: ignore[call-overload]
+    listed: list[Any] = _listed(sweep) if is_list else [None]  # type: ignore[arg-type]
     if not all(isinstance(point, Mapping) for point in listed):
         raise ValueError(
             "sweep must map fields to values, as in {'gamma': [0.9, 0.99]}, or list points, as in "
@@ -57,7 +64,7 @@ def settings(config: Config) -> Point:
 
 def label(values: Mapping[str, object]) -> str:
     """A name for a run or a sweep point, such as `gamma=0.9,seed=0`."""
-    return ",".join(f"{name}={value}" for name, value in values.items())
+    return ",".join(f"{name}={_shown(value)}" for name, value in values.items())
 
 
 def key(value: object) -> Hashable:
@@ -75,17 +82,37 @@ def distinct(name: str, values: list[Any]) -> tuple[Any, ...]:
     return tuple(values)
 
 
+def _shown(value: object) -> str:
+    """Text that would read as another value is quoted."""
+    is_misread = isinstance(value, str) and _NOT_TEXT.fullmatch(value)
+    return repr(value) if is_misread else str(value)
+
+
+def _check_size(count: int) -> None:
+    if count > _MOST_POINTS:
+        raise ValueError(
+            f"sweep has {count:,} points or more, and the limit is {_MOST_POINTS:,}; use fewer "
+            "values, or a list of random points"
+        )
+
+
+def _listed(values: Iterable[Any]) -> list[Any]:
+    listed = list(itertools.islice(values, _MOST_POINTS + 1))
+    _check_size(len(listed))
+    return listed
+
+
 def _axis(config: Config, name: str, values: object) -> tuple[Any, ...]:
     _check_name(config, name)
     if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
         raise ValueError(f"sweep of {name} must be a list of values, got {fields.shown(values)}")
-    return distinct(f"sweep of {name}", [_value(config, name, value) for value in values])
+    return distinct(f"sweep of {name}", [_value(config, name, each) for each in _listed(values)])
 
 
 def _value(config: Config, name: str, value: object) -> Any:
     _check_name(config, name)
     if name.startswith(OF_THE_ENV):
-        return as_plain_data(value)
+        return value if isinstance(value, fields.PointOrThousands) else as_plain_data(value)
     return fields.checked(type(config), name, value)
 
 

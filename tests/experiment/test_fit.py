@@ -16,7 +16,7 @@ from purerl.algorithms import CONFIGS
 from purerl.arguments import make_setup
 from purerl.experiment.devices import make_mesh
 from purerl.experiment.program import Program
-from tests.experiment.scratch import after, fit, one_part, saved_state
+from tests.experiment.scratch import after, fit, one_part, saved_state, scratch
 from tests.toys import assert_close, assert_same, pieces, quickly, replays, row, small
 
 SWEPT = {"seeds": [7, 3, 5], "sweep": {"learning_rate": [1e-3, 1e-2]}}
@@ -34,7 +34,8 @@ def test_six_runs_on_four_devices_equal_plain_vmap(swept):
 
     grid = quickly(jax.vmap(jax.vmap(trial, (None, 0)), (0, None)))
     expected = grid(np.array([1e-3, 1e-2]), np.array([7, 3, 5]))
-    assert_close(swept.metrics, expected.metrics)
+    assert swept.metrics.keys() - expected.metrics.keys() == {"ongoing_return", "ongoing_length"}
+    assert_close({name: swept.metrics[name] for name in expected.metrics}, expected.metrics)
     assert_close(swept.policy(seed=5, learning_rate=1e-2), row(expected.policy, (1, 2)))
 
 
@@ -216,4 +217,17 @@ def test_loggers_write_what_the_real_libraries_read(swept, tmp_path):
     assert_allclose([event.value for event in events], swept.metrics["loss"][1, 1])
     (record,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
     assert b"loss learning_rate=0.01" in record.read_bytes()
-    assert summaries[-1] == 160 and wandb.run is None
+    assert summaries == [1, 2, 3, 4, 5] and wandb.run is None
+
+
+def test_wandb_gets_every_programs_rows_at_once_in_a_run_that_stays_the_users(tmp_path):
+    import wandb
+
+    config, steps = scratch(), []
+    with wandb.init(mode="offline", dir=tmp_path, settings={"silent": True}) as own:
+        callbacks = [purerl.WandbLogger(), lambda run: steps.append(own.step)]
+        purerl.fit(
+            config, sweep={"hidden_sizes": [(1,), (2,)]}, callbacks=callbacks, progress=False
+        )
+        assert wandb.run is own and steps == list(range(1, 9))
+        assert own.summary["count hidden_sizes=(2,)"] == 11

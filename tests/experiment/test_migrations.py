@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 
 import purerl
 from purerl.arguments import make_setup
-from purerl.experiment import continuing, fingerprints, migrations
+from purerl.experiment import continuing, descriptions, migrations
 from purerl.experiment.history import History
 from purerl.experiment.migrations import Convert, Rename
 from purerl.experiment.plan import Plan
@@ -83,14 +83,14 @@ def counting_in(name, **others):
 def test_a_run_resumes_through_the_table_or_is_told_what_does_not_fit(tmp_path, monkeypatch):
     before = counting_in("old", kept=np.ones(2), dropped=np.ones(1))
     fit(before, out=tmp_path, callbacks=[after(2)])
-    stored = contents(tmp_path)
+    stored, changed = contents(tmp_path), {"out": tmp_path, "accept_changes": True}
     with pytest.raises(ValueError, match=r"does not fit this code: it has no state\.new"):
-        fit(counting_in("new"), out=tmp_path)
+        fit(counting_in("new"), **changed)
     with pytest.raises(ValueError, match=r"state\.kept has shape \(2,\), and \(3,\) is needed"):
-        fit(counting_in("old", kept=np.ones(3)), out=tmp_path)
+        fit(counting_in("old", kept=np.ones(3)), **changed)
     assert contents(tmp_path) == stored
     monkeypatch.setitem(migrations.MIGRATIONS, files.VERSIONS["checkpoint"], [Rename("old", "new")])
-    assert_array_equal(fit(counting_in("new"), out=tmp_path).metrics["count"], [[2, 5, 8, 11]])
+    assert_array_equal(fit(counting_in("new"), **changed).metrics["count"], [[2, 5, 8, 11]])
 
 
 def test_metrics_may_come_and_go_in_the_middle_of_a_log(tmp_path, monkeypatch):
@@ -131,10 +131,10 @@ def test_config_fields_added_since_take_their_defaults(tmp_path):
 def fingerprint(config=None, env=None, network=None, optimizer=None):
     plan = Plan.checked(config or scratch(), 1, None, 1)
     setup = make_setup(plan.config, optimizer=optimizer)
-    return fingerprints.own_pieces(plan.config, setup, env, None, network)
+    return descriptions.own_pieces(plan.config, setup, env, None, network)
 
 
-def test_environments_with_keys_slots_or_circles_have_fingerprints():
+def test_environments_with_keys_slots_or_circles_are_described():
     @dataclasses.dataclass(slots=True)
     class Maze:
         key: object

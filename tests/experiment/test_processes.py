@@ -37,6 +37,13 @@ import purerl.cli
 purerl.experiment.devices._PEER_TIMEOUT_SECONDS = 10
 purerl.cli.main()
 """
+JOINED = """
+import sys, time, purerl.experiment.devices
+purerl.experiment.devices._PEER_TIMEOUT_SECONDS = 3
+purerl.init_distributed(sys.argv[2], 2, index := int(sys.argv[-1]))
+"""
+LINGERING = JOINED + "time.sleep(0 if index else 6)"
+FAILING = JOINED + "1 / 0 if index else time.sleep(1000)"
 
 
 @contextlib.contextmanager
@@ -141,6 +148,16 @@ def test_when_one_of_two_processes_dies_the_other_exits_and_the_run_resumes(whol
     with running("resume", tmp_path, "--cpu-devices", 2) as process:
         assert finish(process)[0] == 0
     assert_close(purerl.load_run(tmp_path).metrics, purerl.load_run(whole).metrics)
+
+
+def test_a_process_may_work_on_after_the_others_have_finished():
+    with pair("", program=("-c", LINGERING)) as processes:
+        assert [finish(process)[0] for process in processes] == [0, 0]
+
+
+def test_a_process_that_fails_does_not_wait_for_the_others():
+    with pair("", program=("-c", FAILING)) as (first, second):
+        assert finish(second)[0] != 0 and finish(first)[0] != 0
 
 
 def test_one_run_over_two_processes_equals_one_over_two_devices(tmp_path):

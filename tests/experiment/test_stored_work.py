@@ -16,7 +16,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import purerl
-from purerl.experiment import array_files, checkpoints_v1, fingerprints
+from purerl.experiment import array_files, checkpoints_v1, descriptions
 from purerl.storage import files
 from tests.experiment.scratch import after, contents, fit, scratch
 from tests.host.simulated import Counting
@@ -201,5 +201,5 @@ def test_harmless_files_and_a_disk_without_locks_stop_nothing(tmp_path, monkeypa
 
 
 def test_partial_environments_are_told_apart_by_their_arguments():
-    described = fingerprints.of_object(functools.partial(Counting, 4, snaps_at=9))
+    described = descriptions.of_object(functools.partial(Counting, 4, snaps_at=9))
     assert described == "Counting(4, snaps_at=9)"
