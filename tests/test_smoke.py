@@ -1,5 +1,9 @@
 """One short pass through the public API, which `make test-oldest` runs on the lowest versions."""
 
+import socket
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import pytest
@@ -105,3 +109,11 @@ def test_a_convolutional_network_trains_in_fit():
 def test_the_other_algorithms_trace(config):
     result = jax.eval_shape(purerl.make_train(config), jax.random.key(0))
     assert result.metrics["episode_return"].shape == (3,)
+
+
+def test_a_process_joins_a_cluster_of_one():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        port = reserved.getsockname()[1]
+    code = f"import purerl; purerl.init_distributed('127.0.0.1:{port}', 1, 0)"
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)

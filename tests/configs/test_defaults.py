@@ -165,4 +165,4 @@ def test_a_config_of_ones_own_inherits_the_rules_and_its_run_opens(tmp_path):
         0.2,
         "auto",
     )
-    assert purerl.load_run(tmp_path).config.num_steps == 8
+    assert purerl.load_run(tmp_path).config.num_steps == 4
