@@ -8,12 +8,16 @@ import numpy as np
 from purerl import fields
 
 
-class OwnEnv(NamedTuple):
-    """Two with the same `versions` and different digests are different tasks."""
+class OwnEnv(Protocol):
+    """An environment of the user's. `tag` tells it from another with the same label."""
 
-    name: str
-    versions: str | None
-    digest: str | None
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def tag(self) -> str: ...
+
+    def differs(self, other: Any) -> bool: ...
 
 
 class Curves(NamedTuple):

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from purerl.analysis.curves import Curves, HasCurves, OwnEnv, check_runs, common_metric
+from purerl.analysis.curves import Curves, HasCurves, check_runs, common_metric
 from purerl.analysis.labels import Series
 
 _CHANGE_NO_RESULT = ("env_kwargs.subprocesses", "env_kwargs.num_threads")
@@ -91,12 +91,6 @@ def _task_name(one: Series, series: list[Series]) -> str:
             for name in settings
             if is_of_env(name) and name not in _CHANGE_NO_RESULT
         )
-        if own and theirs and is_namesake and _differ(own, theirs):
-            return " ".join([*words, f"({own.digest or own.name})"])
+        if own and is_namesake and (theirs is None or own.differs(theirs)):
+            return " ".join([*words, f"({own.tag})"])
     return " ".join(words)
-
-
-def _differ(one: OwnEnv, other: OwnEnv) -> bool:
-    if one.digest and other.digest and one.versions == other.versions:
-        return one.digest != other.digest
-    return one.name != other.name

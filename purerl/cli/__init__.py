@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     """Run a command, such as `["list", "envs"]`; by default the process's own arguments."""
     command, *arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), devices.noting_failure():
             warnings.showwarning = _show_warning
             _run(command, arguments)
         sys.stdout.flush()
@@ -42,7 +42,6 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.exit(141)
     except (ValueError, OSError, MemoryError, ImportError, jax.errors.JaxRuntimeError) as error:
         print("purerl: error:", *str(error).split(), file=sys.stderr)
-        devices.leave_without_peers()
         sys.exit(1)
     except KeyboardInterrupt:
         print("purerl: interrupted", file=sys.stderr)

@@ -171,7 +171,7 @@ def step_envs(
     (env_state, obs), outcome = step_all(state.env_state, decision.env_action)
     term = outcome.reward - state.return_error
     total, length = state.episode_return + term, state.episode_length + 1
-    error = jnp.where(jnp.isfinite(total), (total - state.episode_return) - term, 0)
+    error = (total - state.episode_return) - term
     sums = {name: so_far + outcome.info[name] for name, so_far in state.info_sums.items()}
     forgets = outcome.done if outcome.life_lost is None else outcome.done | outcome.life_lost
     carry = cleared(forgets, decision.carry)

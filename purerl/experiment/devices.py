@@ -6,7 +6,8 @@ import faulthandler
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import chex
@@ -25,6 +26,7 @@ _CONTAINER_LIMITS = (
     Path("/sys/fs/cgroup/memory.max"),
     Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
 )
+_failed = threading.Event()
 _GATHERED_BYTES = 2**28
 _LOCALHOST_OR_ADDRESS = re.compile(r"localhost|[0-9.]+|\[.*\]")
 
@@ -89,12 +91,22 @@ def init_distributed(coordinator: str, num_processes: int, process_id: int) -> N
         # Each process waits at its exit for the others, and they all abort if this runs out.
         shutdown_timeout_seconds=_LONGEST_EXIT_SECONDS,
     )
-    atexit.register(lambda: leave_without_peers() if hasattr(sys, "last_value") else None)
+    atexit.register(_leave_soon_after_a_failure)
 
 
-def leave_without_peers() -> None:
-    """After an error, wait only briefly for the other processes, which may be waiting for this."""
-    if jax.distributed.is_initialized():
+@contextlib.contextmanager
+def noting_failure() -> Iterator[None]:
+    """A process that leaves this by an exception, and then exits, may leave the others waiting."""
+    try:
+        yield
+    except BaseException:
+        _failed.set()
+        raise
+    _failed.clear()
+
+
+def _leave_soon_after_a_failure() -> None:
+    if (_failed.is_set() or hasattr(sys, "last_value")) and jax.distributed.is_initialized():
         faulthandler.dump_traceback_later(_PEER_TIMEOUT_SECONDS, exit=True)
 
 

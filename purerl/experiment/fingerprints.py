@@ -11,9 +11,11 @@ import functools
 import hashlib
 import importlib.metadata
 import json
-from collections.abc import Callable
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import flax.linen as nn
 import jax
@@ -21,15 +23,16 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from purerl.analysis.curves import OwnEnv
-from purerl.core.algorithm import Algorithm, Setup
+from purerl.analysis.sorting import is_of_env
+from purerl.core.algorithm import Algorithm, Hooks, Setup
 from purerl.core.config import Config
 from purerl.envs.host import native
 from purerl.envs.host.env import HostEnv
 from purerl.envs.host.lifetime import host_of
 from purerl.envs.task import Task, blank_action
 from purerl.experiment import signatures
-from purerl.experiment.signatures import waves
+from purerl.experiment.plan import Plan
+from purerl.experiment.signatures import agree, waves
 from purerl.maths.axes import ONE_DEVICE
 from purerl.networks.own_modules import FromNNX, by_role
 from purerl.storage.files import JsonObject
@@ -37,54 +40,85 @@ from purerl.types import PyTree
 
 _LIBRARIES = ("jax", "flax", "optax", "gymnax", "jaxmarl")
 _SUITES = ("gymnasium", "pettingzoo", "mpe2", "ale_py")
-_COPIES, _STEPS, _HOST_STEPS = 8, 16, 64
+_COPIES, _STEPS, _HOST_STEPS, _HOST_REPEATS = 8, 16, 64, 3
 # These hold the budget, in a schedule.
 _GROW_WITH_THE_RUN = ("optimizer", "algorithm")
 
 
-def take(config: Config, setup: Setup, has_own_env: bool, is_stored: bool) -> JsonObject:
+def take(parts: Sequence[tuple[Config, Setup]], has_own_env: bool, is_stored: bool) -> JsonObject:
     """By piece. Those of a run that is not stored only tell its task from another."""
-    task = getattr(setup.env, "whole", setup.env)
     found: JsonObject = {}
-    if (host := host_of(task)) is not None:
-        found["env"] = _of_host(host, has_own_env)
-    elif has_own_env:
-        found["env"] = {"name": task.name} | _of_function(_trajectory(task), run=is_stored)
+    tasks: list[Task] = []
+    for _, setup in parts if is_stored else parts[:1]:
+        if (task := getattr(setup.env, "whole", setup.env)) not in tasks:
+            tasks.append(task)
+            name = "env" if len(tasks) == 1 else f"env number {len(tasks)} of the sweep"
+            found[name] = _of_env(task, has_own_env, is_stored)
+    config, setup = parts[0]
     has_others = setup.network is not None or setup.optimizer is not None
     if is_stored and (has_others or not config._is_built_in()):
         found |= _of_learning(config, setup)
-    found = {name: each for name, each in found.items() if each}
-    return {name: each | {"versions": _versions()} for name, each in found.items()}
+    return {name: each | {"versions": _versions()} for name, each in found.items() if each}
 
 
 def first_change(old: JsonObject, new: JsonObject, lengthened: bool) -> str | None:
     """Which piece is not what it was, and how, as part of a sentence."""
     for name in (name for name in new if name in old):
         then, now = old[name], new[name]
+        if "settings" in then and then["name"] != now["name"]:
+            return f"the {name} was a {then['name']} and is a {now['name']}"
         for setting, value in now.get("settings", {}).items():
-            if not np.isclose(
-                before := then.get("settings", {}).get(setting, value), value, 1e-9, 0
-            ):
-                return f"the env's {setting} was {before:g} and is {value:g}"
-        compared = ["operations", "constants"] if then["versions"] == now["versions"] else []
-        may_differ = lengthened and name in _GROW_WITH_THE_RUN
-        outputs = None if may_differ else then.get("outputs")
-        if any(then.get(key) != now.get(key) for key in compared[: 1 if may_differ else 2]) or (
-            outputs is not None and not signatures.agree(outputs, now.get("outputs", []))
-        ):
+            before = then.get("settings", {}).get(setting, value)
+            if not math.isclose(before, value):
+                return f"the {name} had {setting} = {before:g} and has {value:g}"
+        may_grow = lengthened and name in _GROW_WITH_THE_RUN
+        digests = ["operations"] if may_grow else ["operations", "constants"]
+        is_traced_alike = then["versions"] != now["versions"] or all(
+            then.get(key) == now.get(key) for key in digests
+        )
+        has_outputs = "outputs" in then and "outputs" in now and not may_grow
+        if not is_traced_alike or (has_outputs and not agree(then["outputs"], now["outputs"])):
             return f"the {name} computed something else"
     return None
 
 
-def own_env(pieces: JsonObject) -> OwnEnv | None:
-    """From what `run.json` holds."""
-    described = pieces.get("own_pieces", {}).get("env")
-    found = pieces.get("fingerprints", {}).get("env")
-    if found is None:
-        return described and OwnEnv(described.partition("(")[0], None, None)
-    keys = ("name", "settings", "operations", "constants", *["outputs"] * ("settings" in found))
-    digest = hashlib.sha256(json.dumps([found.get(key) for key in keys]).encode()).hexdigest()
-    return OwnEnv(found["name"], found["versions"], digest[:6])
+class OwnEnv(NamedTuple):
+    """What a run knows of an environment of the user's. An old one has no fingerprint."""
+
+    name: str
+    fingerprint: JsonObject | None
+
+    @classmethod
+    def of(cls, pieces: JsonObject, plan: Plan) -> Self | None:
+        """From what `run.json` holds."""
+        described = pieces.get("own_pieces", {}).get("env")
+        found = pieces.get("fingerprints", {}).get("env")
+        if found is None:
+            return cls(described.partition("(")[0], None) if described else None
+        is_swept = any(map(is_of_env, plan.points()[0]))  # Then it is only the first point's.
+        return cls(found["name"], None if is_swept else found)
+
+    @property
+    def tag(self) -> str:
+        """A few letters, for a label that others share."""
+        found = self.fingerprint or {}
+        kept = {key: found[key] for key in found if key != "outputs" or "settings" in found}
+        return hashlib.sha256(json.dumps([self.name, kept], sort_keys=True).encode()).hexdigest()[
+            :6
+        ]
+
+    def differs(self, other: "OwnEnv") -> bool:
+        if self.fingerprint is None or other.fingerprint is None:
+            return self.name != other.name
+        return (
+            first_change({"env": self.fingerprint}, {"env": other.fingerprint}, False) is not None
+        )
+
+
+def _of_env(task: Task, is_own: bool, is_stored: bool) -> JsonObject:
+    if (host := host_of(task)) is not None:
+        return _of_host(host, is_own)
+    return {"name": task.name} | _of_function(_trajectory(task), run=is_stored) if is_own else {}
 
 
 def _of_function(function: Callable[[], PyTree], run: bool = True) -> JsonObject:
@@ -116,33 +150,49 @@ def _trajectory(task: Task) -> Callable[[], PyTree]:
 
 
 def _of_host(host: HostEnv, is_own: bool) -> JsonObject:
-    """Only what two copies agree on, so that counters and unseeded draws are no change."""
+    """Only what several copies agree on, so that counters and unseeded draws are no change."""
 
-    def played(seed: int) -> tuple[Any, JsonObject, list[list[float]]]:
-        with contextlib.closing(host.opener(1, False)) as simulators:
+    def played() -> JsonObject:
+        with _seeded_globally(), contextlib.closing(host.opener(1, False)) as simulators:
             (env,) = getattr(simulators, "copies", [None])
             kind = type(getattr(env, "unwrapped", env))
             if env is None or (not is_own and kind.__module__.partition(".")[0] in _SUITES):
-                return None, {}, []
+                return {}
             fresh = signatures.settings_of(env)
             steps = [
                 (step.obs.features, step.reward, step.terminated, step.truncated)
-                for step in native.play(simulators, _HOST_STEPS, seed)
+                for step in native.play(simulators, _HOST_STEPS)
             ]
-            settings = dict(fresh.items() & signatures.settings_of(env).items())
-        arrays = jax.tree.map(lambda *each: np.stack(each), *steps)
-        return kind, settings, signatures.of_arrays(arrays)
+            settings = fresh.items() & signatures.settings_of(env).items()
+        outputs = signatures.of_arrays(jax.tree.map(lambda *each: np.stack(each), *steps))
+        return {"name": kind.__name__, "settings": settings, "outputs": outputs}
 
-    kind, settings, outputs = played(0)
-    if kind is None:
+    if not (found := played()):
         return {}
-    _, again, repeated = played(0)
-    found = {"name": kind.__name__, "settings": dict(sorted(settings.items() & again.items()))}
-    return found | ({"outputs": outputs} if outputs == repeated else {})
+    for again in (played() for _ in range(_HOST_REPEATS)):
+        found["settings"] &= again["settings"]
+        if again["outputs"] != found.get("outputs"):
+            found.pop("outputs", None)
+    return found | {"settings": dict(sorted(found["settings"]))}
+
+
+@contextlib.contextmanager
+def _seeded_globally() -> Iterator[None]:
+    """Many environments draw from these two generators, which are then left as they were."""
+    states = random.getstate(), np.random.get_state()
+    random.seed(0)
+    np.random.seed(0)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
 
 
 def _of_learning(config: Config, setup: Setup) -> JsonObject:
-    algorithm = config.resolved(setup).build(dataclasses.replace(setup, replicas=ONE_DEVICE))
+    algorithm = config.resolved(setup).build(
+        dataclasses.replace(setup, replicas=ONE_DEVICE, hooks=Hooks())
+    )
     found: JsonObject = {}
     if setup.network is not None:
         found["network"] = _of_network(algorithm, setup.network)
@@ -189,7 +239,9 @@ def _of_network(algorithm: Algorithm, network: Any) -> JsonObject:
     def outputs() -> PyTree:
         weights = _filled(jax.eval_shape(first_weights), 0.3)
         results = [module.apply(weights[name], *_filled(x)) for name, (module, x) in calls.items()]
-        return [leaf for leaf in jax.tree.leaves(results) if isinstance(leaf, jax.Array)]
+        leaves = jax.tree.leaves(results, is_leaf=lambda node: hasattr(node, "mode"))
+        read = [(each.mode(), each.entropy()) if hasattr(each, "mode") else each for each in leaves]
+        return [leaf for leaf in jax.tree.leaves(read) if isinstance(leaf, jax.Array)]
 
     return _of_function(outputs) | signatures.of_program(lambda: (first_weights(), outputs()))
 

@@ -115,11 +115,11 @@ def fit(
     )
     programs = _Programs(setup_for, path, devices, env_params)
     plan = plan.divided(programs.setup, env_by_name=env is None)
-    for part in plan.parts[1:]:  # A mistake at the last point should not wait for the first.
-        check_size(part, programs.setup(part.config), device_tools.make_mesh(part, devices))
+    is_new = path is None or not (path / folder.MANIFEST).exists()
+    programs.check(plan.parts[1:] if is_new else ())
     warn_if_accelerator_unused()
 
-    with contextlib.ExitStack() as stack:
+    with device_tools.noting_failure(), contextlib.ExitStack() as stack:
         for callback in callbacks:
             stack.callback(getattr(callback, "close", lambda: None))
         pieces: files.JsonObject = {}
@@ -132,11 +132,16 @@ def fit(
             plan = stack.enter_context(folder.claim(path, plan, pieces, policies, allowed))
             if extend:
                 continuing.warn_of_schedules(folder.read_plan(path)[0], plan, optimizer is not None)
-        first, has_own_env = plan.parts[0].config, env is not None or env_params is not None
-        taken = fingerprints.take(first, programs.setup(first), has_own_env, path is not None)
+        built = [(part.config, programs.setup(part.config)) for part in plan.parts]
+        taken = fingerprints.take(
+            built, env is not None or env_params is not None, path is not None
+        )
         if path is not None and not allowed.accept_changes:
-            continuing.check_unchanged(path, plan, taken)
+            device_tools.in_writer(lambda: continuing.check_unchanged(path, plan, taken), path)
         store = Store(plan, path, network, pieces | {"fingerprints": taken})
+        if not is_new:
+            later = zip(plan.parts[1:], store.stored[1:], strict=True)
+            programs.check([part for part, stored in later if stored is None])
         signal = _train(store, programs, FitOptions(callbacks, progress, seconds))
     run = store.run()
     run._warn_of_trouble()
@@ -163,8 +168,13 @@ class _Programs:
     def setup(self, config: Config) -> Setup:
         key = (config.env, repr(config.env_kwargs))
         if key not in self._setups:
-            self._setups[key] = self._make_setup(config)
+            self._setups[key] = resuming.with_stored_layout(self._make_setup(config), self._folder)
         return self._setups[key]
+
+    def check(self, parts: Sequence[Part]) -> None:
+        """A mistake at a sweep's last point should not wait for the first to be trained."""
+        for part in parts:
+            check_size(part, self.setup(part.config), device_tools.make_mesh(part, self._devices))
 
     def of(self, index: int, part: Part) -> Program:
         if self._latest is None or self._latest[0] != index:

@@ -1,7 +1,7 @@
 """The run folder: who may write it, and reading it back."""
 
 import contextlib
-import errno
+import os
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -78,7 +78,7 @@ def _lock(folder: Path, held: contextlib.ExitStack) -> None:
             f"another process is writing {folder}; wait for it, or choose another out"
         ) from None
     except (OSError, NotImplementedError) as error:
-        if getattr(error, "errno", None) in (errno.EACCES, errno.EROFS):
+        if not os.access(folder, os.W_OK):
             return  # It can still be read, and is refused if it has to be written.
         warnings.warn(
             f"{folder} cannot be locked ({error}); start no other run in it until this one stops",

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from purerl.core.algorithm import Setup
-from purerl.experiment import array_files, checkpoints, devices, reports, results
+from purerl.envs.spec import Field
+from purerl.envs.task import Task
+from purerl.experiment import array_files, checkpoints, devices, manifest, reports, results
 from purerl.experiment.checkpoints import Checkpoint
 from purerl.experiment.history import History
 from purerl.experiment.program import Program
@@ -16,6 +18,23 @@ from purerl.policies import loading
 from purerl.policies.multi_agent import MultiAgentPolicy
 from purerl.storage import files
 from purerl.types import PyTree
+
+
+def with_stored_layout(setup: Setup, folder: Path | None) -> Setup:
+    """A run from before folders had ids has every image's channels last, in all its parts."""
+    is_stored = folder is not None and (folder / manifest.MANIFEST).exists()
+    if folder is None or not is_stored or "id" in manifest.read(folder):
+        return setup
+    return dataclasses.replace(setup, env=_channels_last(setup.env))
+
+
+def _channels_last(task: Task) -> Task:
+    def last(fields: tuple[Field, ...]) -> tuple[Field, ...]:
+        return tuple(field._replace(layout=None) for field in fields)
+
+    agents = tuple(agent._replace(fields=last(agent.fields)) for agent in task.spec.agents)
+    spec = dataclasses.replace(task.spec, fields=last(task.spec.fields), agents=agents)
+    return dataclasses.replace(task, spec=spec)
 
 
 def with_stored_encoding(setup: Setup, folder: Path) -> Setup:

@@ -18,7 +18,7 @@ class Store:
 
     def __init__(self, plan: Plan, folder: Path | None, network: Any, pieces: JsonObject) -> None:
         self.plan, self.folder, self._pieces = plan, folder, pieces
-        self._own_env = fingerprints.own_env(pieces)
+        self._own_env = fingerprints.OwnEnv.of(pieces, plan)
         self.stored = [
             None if folder is None else results.read(part_folder(folder, index), part)
             for index, part in enumerate(plan.parts)

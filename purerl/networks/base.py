@@ -91,7 +91,7 @@ class Network(nn.Module, kw_only=True):
                     raise unsupported_state(", ".join(sorted(extra)))
                 if self.user_modules():
                     # While it initialises, Linen lends its own key to a layer that wants one.
-                    jax.eval_shape(self.apply, variables, obs, *inputs)
+                    self.apply(variables, blank, *inputs)
             except flax.errors.InvalidRngError as error:
                 raise unsupported_state(str(error).partition(" (")[0]) from error
             return variables["params"]

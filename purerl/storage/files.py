@@ -6,11 +6,12 @@ import json
 import os
 import re
 import shutil
-import stat
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from purerl.types import PyTree
 from purerl.version import __version__
@@ -79,11 +80,18 @@ def check_writable(folder: Path) -> None:
 
 
 def delete_tree(folder: Path) -> None:
-    """Files are emptied first, since Google Drive keeps deleted ones against the quota."""
-    for path in () if folder.is_symlink() else folder.rglob("*"):
+    """Google Drive keeps deleted files against the quota, so on such a mount they are emptied.
+
+    Not elsewhere, where that would cut short a copy that is being made.
+    """
+    mounts = psutil.disk_partitions(all=True)
+    on_drive = any(
+        mount.fstype.partition(".")[0] == "fuse" and folder.is_relative_to(mount.mountpoint)
+        for mount in mounts
+    )
+    for path in folder.rglob("*") if on_drive and not folder.is_symlink() else ():
         with contextlib.suppress(OSError):
-            status = path.lstat()
-            if stat.S_ISREG(status.st_mode) and status.st_nlink == 1:  # Not a backup's hard link.
+            if path.is_file() and not path.is_symlink():
                 os.truncate(path, 0)
     shutil.rmtree(folder, ignore_errors=True)
 

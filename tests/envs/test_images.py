@@ -10,6 +10,8 @@ from numpy.testing import assert_array_equal
 import purerl
 from purerl.envs.pictures import as_rgb
 from purerl.envs.spaces import read_fields
+from purerl.experiment.resuming import with_stored_layout
+from purerl.storage import files
 from tests.toys import KEY, Toy, assert_close, small, train
 
 
@@ -41,6 +43,13 @@ def test_a_stack_of_frames_trains_as_its_transpose_does_and_is_saved(tmp_path):
     assert_close(first.params, last.params)
     first.save(tmp_path)
     assert_close(purerl.load_policy(tmp_path).value(frames), last.value(frames.transpose(1, 2, 0)))
+
+
+def test_a_run_that_was_begun_with_channels_last_keeps_them(tmp_path):
+    setup = purerl.extend.make_setup(small("a2c"), env=Toy(observe=lambda _: jnp.ones((4, 20, 20))))
+    for recorded, image in (({}, (4, 20, 20)), ({"id": "a"}, (20, 20, 4))):
+        (tmp_path / "run.json").write_bytes(files.to_json("run", recorded))
+        assert with_stored_layout(setup, tmp_path).env.spec.fields[0].image_shape == image
 
 
 def test_an_image_that_may_have_its_channels_at_either_end_is_refused():

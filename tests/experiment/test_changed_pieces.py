@@ -71,6 +71,20 @@ def torso(activation):
     return {"torso": Torso()}
 
 
+def own_choice(activation):
+    class Choice:
+        def __init__(self, logits):
+            self.mode, self.entropy = lambda: logits.argmax(-1), lambda: logits.std(-1)
+            self.sample, self.log_prob = lambda seed: self.mode(), lambda action: logits[:, 0]
+
+    class Actor(nn.Module):
+        @nn.compact
+        def __call__(self, rows):
+            return Choice(activation(nn.Dense(2)(rows)))
+
+    return {"actor": Actor()}
+
+
 def nnx_critic(activation):
     class Critic(nnx.Module):
         def __init__(self, rngs):
@@ -85,7 +99,7 @@ def nnx_critic(activation):
 def taken(**pieces):
     config = small("a2c")
     setup = purerl.extend.make_setup(config, **pieces)
-    return json.loads(json.dumps(fingerprints.take(config, setup, "env" in pieces, True)))
+    return json.loads(json.dumps(fingerprints.take([(config, setup)], "env" in pieces, True)))
 
 
 def after_an_upgrade(found):
@@ -107,6 +121,7 @@ CHANGES = {
         lambda: lambda: gymnasium.make("CartPole-v1", max_episode_steps=900),
     ),
     "linen": ("network", lambda: torso(jnp.tanh), lambda: torso(nn.relu)),
+    "distribution": ("network", lambda: own_choice(jnp.tanh), lambda: own_choice(nn.relu)),
     "nnx": ("network", lambda: nnx_critic(jnp.tanh), lambda: nnx_critic(nn.relu)),
     "decay": ("optimizer", lambda: optax.adam(1e-3), lambda: optax.adamw(1e-3)),
 }
@@ -129,6 +144,20 @@ def test_a_constant_that_no_short_trajectory_meets_is_a_change():
 def test_a_host_environment_that_does_not_follow_its_seed_is_no_change():
     before, again = (taken(env=corridor(seeded=False)) for _ in range(2))
     assert first_change(before, again, lengthened=False) is None
+
+
+def test_a_host_environment_that_draws_from_numpys_own_generator_is_known_and_leaves_it_alone():
+    def slippery(scale):
+        return lambda: gymnasium.wrappers.TransformReward(
+            corridor()(), lambda reward: scale * np.random.random()
+        )
+
+    before, again, changed = (taken(env=slippery(scale)) for scale in (1, 1, 2))
+    assert first_change(before, again, False) is None and first_change(before, changed, False)
+    setup = purerl.extend.make_setup(small("a2c"), env=slippery(1))
+    np.random.seed(3)
+    fingerprints.take([(small("a2c"), setup)], True, True)
+    assert np.random.random() == np.random.RandomState(3).random()
 
 
 def test_outputs_agree_within_rounding_and_no_further():
@@ -168,7 +197,7 @@ def test_a_changed_environment_is_noticed_under_its_registered_name(tmp_path, mo
     register()
     fit(config, out=tmp_path)
     register(prize=20.0)
-    with pytest.raises(FileExistsError, match=r"Corridor.settings.prize was 10 and is 20"):
+    with pytest.raises(FileExistsError, match=r"Corridor.settings.prize = 10 and has 20"):
         fit(config, out=tmp_path)
 
 

@@ -5,6 +5,7 @@ import itertools
 import os
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import jax
@@ -111,15 +112,15 @@ def test_a_kill_before_the_picture_leaves_no_stale_one(tmp_path, monkeypatch):
     assert (tmp_path / "curves.png").read_bytes() != stale
 
 
-def test_an_old_checkpoint_is_emptied_unless_a_backup_links_to_it(tmp_path):
+@pytest.mark.parametrize(("fstype", "left"), [("fuse.drive", b""), ("ext4", b"large")])
+def test_a_deleted_checkpoint_is_emptied_only_on_a_cloud_drive(tmp_path, monkeypatch, fstype, left):
+    mount = types.SimpleNamespace(fstype=fstype, mountpoint=str(tmp_path))
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: [mount])
     (old := tmp_path / "old").mkdir()
-    for name in ("alone", "linked"):
-        (old / name).write_bytes(b"large")
-    (tmp_path / "backup").hardlink_to(old / "linked")
-    with (old / "alone").open("rb") as in_the_trash:
+    (old / "state").write_bytes(b"large")
+    with (old / "state").open("rb") as still_open:
         files.delete_tree(old)
-        assert in_the_trash.read() == b""
-    assert not old.exists() and (tmp_path / "backup").read_bytes() == b"large"
+        assert still_open.read() == left and not old.exists()
 
 
 def test_a_checkpoint_holds_only_the_filled_rows_and_restores_them_all(tmp_path, monkeypatch):
