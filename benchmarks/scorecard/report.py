@@ -52,7 +52,10 @@ def update() -> None:
 
 
 def _cell(result: Result | None) -> str:
-    return f"{scores(result).mean():z.2f} ({scores(result).min():z.2f})" if result else ""
+    if not result:
+        return ""
+    each = scores(result)
+    return f"{each.mean():z.2f} ({'one seed' if len(each) == 1 else f'{each.min():z.2f}'})"
 
 
 def _mean_cell(results: Sequence[Result]) -> str:

@@ -55,10 +55,12 @@ class C51Config(extend.QConfig):
         if not self.normalize_values:
             return extend.in_environment(method, self, setup)
 
+        optimism = self.resolved(setup).optimism
+
         def policy(agent: off_policy.ReplayState) -> extend.Policy:
             assert agent.rewards is not None
             return method.policy(agent).replace(
-                head=_head(self, agent.rewards.units(self.optimism))
+                head=_head(self, agent.rewards.units(optimism))
             )
 
         def warm_start(agent: off_policy.ReplayState, earlier: Any) -> off_policy.ReplayState:

@@ -53,7 +53,7 @@ class PQNConfig(extend.OnPolicyConfig):
             )
 
         def policy(agent: PQNState) -> extend.Policy:
-            units = agent.rewards and agent.rewards.units(self.optimism)
+            units = agent.rewards and agent.rewards.units(parts.config.optimism)
             return parts.policy(agent.learner, agent.normalizer, units)
 
         def warm_start(agent: PQNState, earlier: extend.Policy) -> PQNState:

@@ -264,7 +264,7 @@ def _episode_metrics(transitions: Transition, env: Task, replicas: Replicas) -> 
     rates = {"win_rate": outcome.won, "unstable_rate": outcome.unstable}
     columns |= {name: flags for name, flags in rates.items() if flags is not None}
     for kind, by_name in (
-        ("episode_return", means_by_group(returns, env.spec)),
+        ("episode_return", means_by_group(returns, env.spec) if env.spec.agents else {}),
         ("episode_info", outcome.info),
         ("episode_sum", transitions.info_sums),
     ):

@@ -132,7 +132,7 @@ def test_what_they_cannot_train_is_refused():
         train(small("vdn", env="CartPole-v1"))
     with pytest.raises(ValueError, match="set it to True or 'team'"):
         small("vdn", share_parameters=False)
-    with pytest.warns(UserWarning, match="adversary and agent as one team"):
+    with pytest.raises(ValueError, match="adversary_0 and agent_0 are opponents"):
         purerl.make_train(small("vdn", env="MPE_simple_push_v3"))
 
 

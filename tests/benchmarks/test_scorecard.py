@@ -65,4 +65,4 @@ def test_a_trained_row_reaches_the_table():
     result = train_and_score("a2c", "machine_replacement", [3], changes)
     assert max(result["random"], *result["returns"]) < result["reference"]
     score = f"{report.scores(result)[0]:z.2f}"
-    assert f"| machine_replacement | {score} ({score}) |" in report.score_table([result])
+    assert f"| machine_replacement | {score} (one seed) |" in report.score_table([result])
