@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import chex
 import jax
@@ -78,8 +79,10 @@ def init_distributed(coordinator: str, num_processes: int, process_id: int) -> N
     if not host or not port.isdigit():
         raise ValueError(f"coordinator must be host:port, got {fields.shown(coordinator)}")
     # JAX would otherwise take SIGTERM for itself, and fit could not save before it stops.
-    if "jax_enable_preemption_service" in jax.config.values:  # From jax 0.8.2 on.
+    if jax.__version_info__ >= (0, 8, 2):
         jax.config.update("jax_enable_preemption_service", False)
+    # Each process waits at its exit for the others, and they all abort if this runs out.
+    waiting: dict[str, Any] = {"shutdown_timeout_seconds": _LONGEST_EXIT_SECONDS}
     jax.distributed.initialize(
         coordinator_address=coordinator,
         # A host may know its own name as a loopback address, which the others cannot reach.
@@ -88,8 +91,7 @@ def init_distributed(coordinator: str, num_processes: int, process_id: int) -> N
         process_id=index,
         cluster_detection_method="deactivate",
         heartbeat_timeout_seconds=_PEER_TIMEOUT_SECONDS,
-        # Each process waits at its exit for the others, and they all abort if this runs out.
-        shutdown_timeout_seconds=_LONGEST_EXIT_SECONDS,
+        **(waiting if jax.__version_info__ >= (0, 8, 2) else {}),
     )
     atexit.register(_leave_soon_after_a_failure)
 
