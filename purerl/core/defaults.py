@@ -302,8 +302,8 @@ class A2C(ActorCritic):
 
     @rule
     def importance_weights(self) -> bool:
-        """Samples grow stale over several steps on one rollout, and a Gaussian's soonest."""
-        return self.num_epochs * self.num_minibatches > (1 if self._is_continuous else 4)
+        """Samples grow stale over several steps on one rollout."""
+        return self.num_epochs * self.num_minibatches > 1
 
     @rule
     def activation(self) -> str:

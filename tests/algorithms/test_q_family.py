@@ -154,7 +154,8 @@ def lottery(state, action, key):
     ("algorithm", "options"),
     [
         ("dqn", {"priority_exponent": 1}),
-        ("qrdqn", FULLY_WEIGHTED | {"kappa": 0.05, "num_quantiles": 32}),
+        # The lowest of many quantiles rises slowly.
+        ("qrdqn", FULLY_WEIGHTED | {"kappa": 0.05, "num_quantiles": 32, "total_timesteps": 48_000}),
         ("c51", {"priority_exponent": 0.6}),
         ("iqn", FULLY_WEIGHTED | {"kappa": 0.05, "hidden_sizes": (32, 32), "batch_size": 128}),
         ("pqn", {}),
