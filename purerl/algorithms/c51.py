@@ -59,9 +59,7 @@ class C51Config(extend.QConfig):
 
         def policy(agent: off_policy.ReplayState) -> extend.Policy:
             assert agent.rewards is not None
-            return method.policy(agent).replace(
-                head=_head(self, agent.rewards.units(optimism))
-            )
+            return method.policy(agent).replace(head=_head(self, agent.rewards.units(optimism)))
 
         def warm_start(agent: off_policy.ReplayState, earlier: Any) -> off_policy.ReplayState:
             assert method.warm_start is not None
