@@ -34,7 +34,7 @@ from purerl.experiment import signatures
 from purerl.experiment.plan import Plan
 from purerl.experiment.signatures import agree, waves
 from purerl.maths.axes import ONE_DEVICE
-from purerl.networks.own_modules import FromNNX, by_role
+from purerl.networks.own_modules import by_role
 from purerl.storage.files import JsonObject
 from purerl.types import PyTree
 
@@ -103,9 +103,8 @@ class OwnEnv(NamedTuple):
         """A few letters, for a label that others share."""
         found = self.fingerprint or {}
         kept = {key: found[key] for key in found if key != "outputs" or "settings" in found}
-        return hashlib.sha256(json.dumps([self.name, kept], sort_keys=True).encode()).hexdigest()[
-            :6
-        ]
+        text = json.dumps([self.name, kept], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:6]
 
     def differs(self, other: "OwnEnv") -> bool:
         if self.fingerprint is None or other.fingerprint is None:
@@ -118,15 +117,16 @@ class OwnEnv(NamedTuple):
 def _of_env(task: Task, is_own: bool, is_stored: bool) -> JsonObject:
     if (host := host_of(task)) is not None:
         return _of_host(host, is_own)
-    return {"name": task.name} | _of_function(_trajectory(task), run=is_stored) if is_own else {}
+    if not is_own:
+        return {}
+    play = _trajectory(task)
+    found: JsonObject = {"name": task.name} | signatures.of_program(play)
+    return found | _outputs_of(play) if is_stored else found
 
 
-def _of_function(function: Callable[[], PyTree], run: bool = True) -> JsonObject:
-    found: JsonObject = signatures.of_program(function)
-    if run:
-        with jax.default_matmul_precision("highest"):
-            found["outputs"] = signatures.of_arrays(jax.jit(lambda: function())())
-    return found
+def _outputs_of(function: Callable[[], PyTree]) -> JsonObject:
+    with jax.default_matmul_precision("highest"):
+        return {"outputs": signatures.of_arrays(jax.jit(function)())}
 
 
 def _trajectory(task: Task) -> Callable[[], PyTree]:
@@ -199,11 +199,11 @@ def _of_learning(config: Config, setup: Setup) -> JsonObject:
     if setup.optimizer is not None:
         policy = jax.eval_shape(lambda: algorithm.policy(algorithm.init(jax.random.key(0))))
         steps = functools.partial(_steps, setup.optimizer, getattr(policy, "params", {}))
-        found["optimizer"] = _of_function(steps)
+        found["optimizer"] = _outputs_of(steps) | signatures.of_program(steps)
     if not config._is_built_in():
         # Its metrics are left out, so they may change.
-        found["algorithm"] = _of_function(
-            lambda: algorithm.step(algorithm.init(jax.random.key(0)))[0], run=False
+        found["algorithm"] = signatures.of_program(
+            lambda: algorithm.step(algorithm.init(jax.random.key(0)))[0]
         )
     return found
 
@@ -212,7 +212,7 @@ def _of_network(algorithm: Algorithm, network: Any) -> JsonObject:
     """The user's modules are watched as the algorithm first calls them, to learn their inputs."""
     roles = ("torso", "actor", "critic")
     try:
-        kinds = tuple({type(module) for module in by_role(network, roles).values()} | {FromNNX})
+        kinds = tuple({type(module) for module in by_role(network, roles).values()})
     except ValueError:  # An algorithm of one's own may take anything as its network.
         return {}
     calls: dict[str, tuple[nn.Module, PyTree]] = {}
@@ -243,7 +243,7 @@ def _of_network(algorithm: Algorithm, network: Any) -> JsonObject:
         read = [(each.mode(), each.entropy()) if hasattr(each, "mode") else each for each in leaves]
         return [leaf for leaf in jax.tree.leaves(read) if isinstance(leaf, jax.Array)]
 
-    return _of_function(outputs) | signatures.of_program(lambda: (first_weights(), outputs()))
+    return _outputs_of(outputs) | signatures.of_program(lambda: (first_weights(), outputs()))
 
 
 def _steps(optimizer: optax.GradientTransformation, shapes: PyTree) -> PyTree:

@@ -27,9 +27,9 @@ def as_native(space: Space, action: PyTree) -> PyTree:
     return values if isinstance(space.spaces, Mapping) else tuple(values.values())
 
 
-def play(copy: Simulators, steps: int, seed: int = 0) -> Iterator[Step]:
-    """The steps of one copy, under random legal actions that the seed decides."""
-    obs, draw = copy.reset(np.array([seed], np.int32)), _sampler(copy.action_space, seed)
+def play(copy: Simulators, steps: int) -> Iterator[Step]:
+    """The steps of one copy, under random legal actions, always the same."""
+    obs, draw = copy.reset(np.zeros(1, np.int32)), _sampler(copy.action_space, 0)
     for _ in range(steps):
         step = copy.step(draw(obs))
         obs = step.obs
