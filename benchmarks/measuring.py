@@ -14,16 +14,17 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 import purerl
+from purerl.experiment import program as fit_programs
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks/results"
-RELEASE = "7fa404b"
+RELEASE = "647f4da"
 ROUNDS = 5
 
 Rate = Callable[[], float]
@@ -48,10 +49,28 @@ def machine() -> dict[str, Any]:
 
 def store(machine: Mapping[str, Any], name: str, row: Mapping[str, Any]) -> None:
     """Replace one row in the file of this device and version of JAX, and keep the others."""
+    results = {"machine": machine, "rows": stored(machine) | {name: row}}
+    _file_of(machine).write_text(json.dumps(results, indent=1) + "\n")
+
+
+def stored(machine: Mapping[str, Any]) -> dict[str, Any]:
+    path = _file_of(machine)
+    return json.loads(path.read_text())["rows"] if path.exists() else {}
+
+
+def _file_of(machine: Mapping[str, Any]) -> Path:
     device = "-".join(re.findall(r"\w+", machine["device"].lower()))
-    path = RESULTS / f"speed-{device}-{machine['cores']}-cores-jax{machine['jax']}.json"
-    rows = json.loads(path.read_text())["rows"] if path.exists() else {}
-    path.write_text(json.dumps({"machine": machine, "rows": rows | {name: row}}, indent=1) + "\n")
+    return RESULTS / f"speed-{device}-{machine['cores']}-cores-jax{machine['jax']}.json"
+
+
+def user_variables(cache: str, *, is_purerl: bool) -> dict[str, str]:
+    """For a new process, with its compilation cache there. purerl's needs no setting up."""
+    unset = ("PYTHONDONTWRITEBYTECODE", "JAX_COMPILATION_CACHE_DIR")
+    variables = {name: value for name, value in os.environ.items() if name not in unset}
+    if is_purerl:
+        return variables | {"XDG_CACHE_HOME": cache}
+    everything = {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    return variables | everything | {"JAX_COMPILATION_CACHE_DIR": cache}
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -103,12 +122,17 @@ def ceiling() -> Rate:
     return timed(lambda: [square(matrix) for _ in range(4)], 4 * 2 * 2048**3)
 
 
+def compiler_options() -> dict[str, Any]:
+    """Those of `fit`, which every program in a race is given."""
+    return fit_programs._CPU_OPTIONS if jax.default_backend() == "cpu" else {}
+
+
 def compiled(
     program: Callable[..., Any], seeds: int, timesteps: int
 ) -> tuple[Rate, dict[str, float]]:
     """Timesteps a second of a function of `[seeds]` keys, and its cost to compile and to hold."""
     keys, started = jax.random.split(jax.random.key(0), seeds), time.perf_counter()
-    executable = jax.jit(program).lower(keys).compile()
+    executable = jax.jit(program).lower(keys).compile(compiler_options())
     return timed(lambda: executable(keys), seeds * timesteps), _cost(executable, started)
 
 
@@ -120,7 +144,7 @@ def carrying_on(config: Any) -> tuple[Rate, dict[str, float]]:
         lambda state: jax.lax.scan(lambda now, _: algorithm.step(now), state, length=iterations),
         donate_argnums=0,
     )
-    executable = train.lower(state).compile()
+    executable = train.lower(state).compile(compiler_options())
     cost = _cost(executable, started)
 
     def run() -> Any:
@@ -140,12 +164,20 @@ def _cost(executable: jax.stages.Compiled, started: float) -> dict[str, float]:
 
 
 def fit_rate(config: Any, seeds: int, *, until_return: bool = False, **options: Any) -> float:
-    """Timesteps a second of `purerl.fit`, from its first log to its last, or until it returns."""
-    marks = []
+    """Timesteps a second of `purerl.fit` once compiled, to its last log or until it returns.
 
-    def mark(run: purerl.Run) -> None:
-        marks.append((time.perf_counter(), run.timesteps))
+    As for any other program, that includes making the first weights and filling a replay buffer.
+    """
+    marks, run = [], fit_programs.Program._run
 
-    purerl.fit(config, seeds=seeds, callbacks=[mark], **{"progress": False, **options})
-    seconds, timesteps = np.subtract(marks[-1], marks[0])
-    return seeds * timesteps / (time.perf_counter() - marks[0][0] if until_return else seconds)
+    def marked(*arguments: Any) -> Any:
+        marks.append(time.perf_counter())
+        return run(*arguments)
+
+    options = {
+        "progress": False,
+        "callbacks": [lambda _: marks.append(time.perf_counter())],
+    } | options
+    with mock.patch.object(fit_programs.Program, "_run", marked):
+        timesteps = purerl.fit(config, seeds=seeds, **options).timesteps
+    return seeds * timesteps / ((time.perf_counter() if until_return else marks[-1]) - marks[0])

@@ -40,7 +40,8 @@ def main(algorithm: str, env: str) -> None:
 
     jax.monitoring.register_event_time_span_listener(note)
     jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
-    purerl.use_all_cores()
+    if purerl.__version__ == "0.1.0":
+        purerl.use_all_cores()
     purerl.fit({"algorithm": algorithm, "env": env}, seeds=4, callbacks=[leave], progress=False)
 
 

@@ -4,13 +4,12 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import jax
 
 from purerl import fields
 from purerl.cli import checking, inspecting, reporting, training
-from purerl.experiment import devices
+from purerl.experiment import compilation, devices
 from purerl.version import __version__
 
 _COMMANDS: dict[str, Callable[[list[str]], None]] = {
@@ -59,15 +58,8 @@ def _run(command: str, arguments: list[str]) -> None:
     elif command not in _COMMANDS:
         raise ValueError(fields.unknown("command", command, _COMMANDS))
     else:
-        _cache_compilations()
-        _COMMANDS[command](arguments)
-
-
-def _cache_compilations() -> None:
-    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "purerl"
-        jax.config.update("jax_compilation_cache_dir", str(cache))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        with compilation.cached():
+            _COMMANDS[command](arguments)
 
 
 def _show_warning(message: object, *_: object, **__: object) -> None:

@@ -3,7 +3,7 @@
 import atexit
 import contextlib
 import faulthandler
-import os
+import functools
 import re
 import sys
 import threading
@@ -17,8 +17,9 @@ import numpy as np
 import psutil
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh
+from jaxlib import xla_client
 
-from purerl import fields
+from purerl import cores, fields
 from purerl.experiment.plan import Plan
 
 RUNS, REPLICAS = "runs", "replicas"
@@ -33,9 +34,10 @@ _LOCALHOST_OR_ADDRESS = re.compile(r"localhost|[0-9.]+|\[.*\]")
 
 
 def use_all_cores(devices: int | None = None) -> None:
-    """Make one JAX device of each CPU core, so that `fit` spreads seeds over them.
+    """Make one JAX device of each CPU core, for your own `shard_map` or `pmap`.
 
-    Call it before any JAX computation. It does not affect GPUs or TPUs.
+    `fit` uses every core without it, and after it uses these devices. Call it before any JAX
+    computation. It does not affect GPUs or TPUs.
 
     Args:
         devices: How many to make, if not one a core.
@@ -45,11 +47,8 @@ def use_all_cores(devices: int | None = None) -> None:
         >>> jax.device_count("cpu")
         4
     """
-    if devices is None:
-        devices = (
-            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        )
-    count = fields.whole_number("devices", devices or 1, at_least=1, at_most=1024)
+    count = cores.count() if devices is None else devices or 1
+    count = fields.whole_number("devices", count, at_least=1, at_most=1024)
     if jax.config.jax_num_cpu_devices == count:  # type: ignore[attr-defined]
         return
     try:
@@ -113,16 +112,30 @@ def _leave_soon_after_a_failure() -> None:
 
 
 def make_mesh(plan: Plan, devices: Sequence[jax.Device] | None) -> Mesh:
-    devices = list(jax.devices() if devices is None else devices)
+    devices = list(_all_devices(plan) if devices is None else devices)
     if not devices or len(devices) % plan.data_parallel:
         raise ValueError(
             f"data_parallel is {plan.data_parallel}, which does not divide the {len(devices)} "
-            "devices; choose a divisor. On a CPU, call purerl.use_all_cores() first, or pass "
-            "--cpu-devices"
+            "devices; choose a divisor. A CPU has one a core, unless you first call "
+            "purerl.use_all_cores(n), or pass --cpu-devices"
         )
     grid = np.array(devices).reshape(-1, plan.data_parallel)
     # Every process must own a part of the mesh, but one process need not fill idle devices.
     return Mesh(grid if jax.process_count() > 1 else grid[: plan.size], (RUNS, REPLICAS))
+
+
+def _all_devices(plan: Plan) -> Sequence[jax.Device]:
+    """JAX's, unless it has one for a whole CPU only because nobody has asked for more."""
+    found = jax.devices()
+    is_unasked = jax.config.values["jax_num_cpu_devices"] < 0 and found[0].platform == "cpu"
+    has_work = plan.size * plan.data_parallel > 1
+    return _one_a_core() if is_unasked and len(found) == 1 and has_work else found
+
+
+@functools.cache
+def _one_a_core() -> Sequence[jax.Device]:
+    """From a client of their own, as JAX's cannot gain devices once it has started."""
+    return xla_client.make_cpu_client(num_devices=cores.count()).devices()
 
 
 def is_cpu(mesh: Mesh) -> bool:

@@ -17,6 +17,7 @@ from purerl.core.algorithm import Hooks, Setup
 from purerl.core.config import Config
 from purerl.envs.host.lifetime import supervised
 from purerl.experiment import (
+    compilation,
     continuing,
     descriptions,
     fingerprints,
@@ -60,7 +61,7 @@ def fit(
     accept_changes: bool = False,
     randomize: Randomize | None = None,
 ) -> Run:
-    """Train every seed at every sweep point, spread over all devices.
+    """Train every seed at every sweep point, spread over all devices, or all a CPU's cores.
 
     Args:
         config: A config, or a dict with an "algorithm" key.
@@ -117,12 +118,17 @@ def fit(
         randomize=randomize,
     )
     programs = _Programs(setup_for, path, devices, env_params)
-    plan = plan.divided(programs.setup, env_by_name=env is None)
-    is_new = path is None or not (path / folder.MANIFEST).exists()
-    programs.check(plan.parts[1:] if is_new else ())
-    warn_if_accelerator_unused()
+    with (
+        compilation.cached(),
+        compilation.collecting_rarely(),
+        device_tools.noting_failure(),
+        contextlib.ExitStack() as stack,
+    ):
+        plan = plan.divided(programs.setup, env_by_name=env is None)
+        is_new = path is None or not (path / folder.MANIFEST).exists()
+        programs.check(plan.parts[1:] if is_new else ())
+        warn_if_accelerator_unused()
 
-    with device_tools.noting_failure(), contextlib.ExitStack() as stack:
         for callback in callbacks:
             stack.callback(getattr(callback, "close", lambda: None))
         pieces: files.JsonObject = {}

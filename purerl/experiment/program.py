@@ -50,7 +50,7 @@ class _Row(struct.PyTreeNode):
 class Program:
     """Each device holds `runs_per_device` rows of every array, on the first axis.
 
-    The replicas of a run have no axis of their own, since removing one would copy the buffer.
+    The replicas of a run have no axis of their own.
     Runs are repeated to fill the devices evenly, and the repeats are dropped from all results.
 
     A CPU runs any number of iterations as one loop. That would make an accelerator wait for the
@@ -203,7 +203,12 @@ class Program:
         def on_device(*arguments: PyTree) -> chex.ArrayTree:
             # jaxlib 0.11 crashes if shard_map reads an input with no entries, as MJX's state has.
             arguments = jax.tree.map(lambda x: x if x.size else jnp.zeros_like(x), arguments)
-            return jax.vmap(one_run, (0,) * split + (None,) * shared)(*arguments)
+            if self.runs_per_device > 1:
+                return jax.vmap(one_run, (0,) * split + (None,) * shared)(*arguments)
+            # vmap would rewrite the whole program, which takes as long as tracing it.
+            own = jax.tree.map(lambda x: x.reshape(x.shape[1:]), arguments[:split])
+            result = one_run(*own, *arguments[split:])
+            return jax.tree.map(lambda x: jnp.expand_dims(x, 0), result)
 
         # gymnax's states start as constants, which shard_map's check would refuse as a carry.
         specs = (_SPLIT,) * split + (jax.P(),) * shared

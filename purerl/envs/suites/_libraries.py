@@ -29,6 +29,10 @@ def deferring(*modules: str) -> Iterator[None]:
     """Code that imports one of `modules` in here gets a stand-in, which loads it on first use."""
     stand_ins = [_StandIn(name) for name in modules if name not in sys.modules]
     sys.modules.update({each.__name__: each for each in stand_ins})
+    for each in stand_ins:
+        parent, _, child = each.__name__.rpartition(".")
+        if isinstance(sys.modules.get(parent), _StandIn):
+            setattr(sys.modules[parent], child, each)
     try:
         yield
     finally:

@@ -161,7 +161,7 @@ class GymnaxEnv(Env):
 
 def _library() -> Any:
     """Nine tenths of gymnax's import goes to libraries that only its pictures need."""
-    with deferring("seaborn", "matplotlib.pyplot"):
+    with deferring("seaborn", "matplotlib", "matplotlib.pyplot"):
         import gymnax
     return gymnax
 

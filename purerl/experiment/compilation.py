@@ -1,0 +1,89 @@
+"""A short wait for the first log: JAX's compilation cache, kept bounded and whole."""
+
+import contextlib
+import gc
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax.experimental.compilation_cache.compilation_cache import reset_cache
+
+MOST_BYTES = 2**28
+_OBJECTS_TO_COLLECT = 100_000
+_CACHE_ERROR = re.compile("Error (reading|writing) persistent compilation cache")
+
+
+@contextlib.contextmanager
+def cached() -> Iterator[None]:
+    """In here, compiled programs are kept in the user's cache folder.
+
+    A cache that the user has set up, or turned off, is left as it is.
+    """
+    chosen = jax.config.values
+    is_open = chosen["jax_enable_compilation_cache"] and not chosen["jax_compilation_cache_dir"]
+    folder = _private_folder() if is_open else None
+    if folder is None:
+        yield
+        return
+    settings = {
+        "jax_compilation_cache_dir": str(folder),
+        "jax_compilation_cache_max_size": MOST_BYTES,
+        "jax_persistent_cache_min_compile_time_secs": 0,
+    }
+    before = {name: chosen[name] for name in settings}
+    _configure(settings)
+    try:
+        with _healing(folder):
+            yield
+    finally:
+        _configure(before)
+
+
+@contextlib.contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """Tracing makes so many objects that Python's collector would walk them all again and again."""
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], _OBJECTS_TO_COLLECT), *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
+def _private_folder() -> Path | None:
+    """Entries are code that will be run, so nobody else may write there."""
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "purerl"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.chmod(0o700)
+    except (OSError, RuntimeError):  # A read-only home, or none, only costs time.
+        return None
+    return folder
+
+
+def _configure(settings: dict[str, Any]) -> None:
+    for name, value in settings.items():
+        jax.config.update(name, value)
+    reset_cache()  # JAX reads them only once.
+
+
+@contextlib.contextmanager
+def _healing(folder: Path) -> Iterator[None]:
+    """JAX warns of a damaged entry, without its name, and never replaces it. So all are dropped."""
+    with warnings.catch_warnings():
+        show = warnings.showwarning
+
+        def heal_or_show(message: Warning | str, *where: Any) -> None:
+            if not _CACHE_ERROR.match(str(message)):
+                return show(message, *where)
+            for entry in [*folder.glob("*-cache"), *folder.glob("*-atime")]:
+                with contextlib.suppress(OSError):
+                    entry.unlink()
+
+        warnings.filterwarnings("always", _CACHE_ERROR.pattern)
+        warnings.showwarning = heal_or_show  # type: ignore[assignment]
+        yield
