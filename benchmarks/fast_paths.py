@@ -30,7 +30,7 @@ def _brief(name: str, timesteps: int) -> Workload:
 
 
 _A2C, _PPO, _QRDQN = _brief("a2c", 128_000), _brief("ppo", 38_400), _brief("qrdqn", 30_000)
-_MAPPO = Workload("MAPPO, simple_spread, 1 seed", COUNTED["mappo"].config, 1, {}, {})
+_MAPPO = Workload("MAPPO, simple_spread, 1 seed", COUNTED["mappo"].config, 1, {})
 
 FAST_PATHS = {
     "permutation": FastPath(_PPO, "kernels.random._SMALLEST_SIDE", math.inf),
@@ -59,7 +59,7 @@ FAST_PATHS = {
             images, kernel, (1, 1), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
         ),
     ),
-    "convolution/groups": FastPath(
+    "convolution/large": FastPath(
         WORKLOADS["ppo_pong"], "kernels.convolution._MOST_PATCH_ENTRIES", math.inf
     ),
 }

@@ -131,15 +131,13 @@ def learn(
         steps, parts = steps._replace(value=units.value(outputs)), parts.in_units(units)
     targets = target(_valued(agent, steps, network, units), config)
 
-    # Observations are encoded a minibatch at a time, so that images stay bytes until then.
-    def on_raw(
-        learner: TrainState, batch: on_policy.Batch, parts: Parts
-    ) -> tuple[TrainState, Metrics]:
-        batch = batch._replace(obs=extend.network_input(spec, normalizer, batch.obs))
+    def on_rows(learner: TrainState, batch: Any, parts: Parts) -> tuple[TrainState, Metrics]:
         return update(learner, batch.as_transitions(), parts)
 
+    # Observations are encoded a minibatch at a time, so that images stay bytes until then.
+    as_input = partial(extend.network_input, spec, normalizer)
     batch = on_policy.Batch(steps.obs, steps.action, None, None, None, targets)
-    after, metrics = on_policy.epochs(on_raw, learner, batch, steps, key, parts)
+    after, metrics = on_policy.epochs(on_rows, learner, batch, steps, key, parts, as_input=as_input)
     # Only now, so that the updates saw the very inputs that the policy acted on.
     normalizer = normalizer and normalizer.update(spec, steps.obs, replicas)
     return PQNState(after, normalizer, rewards), metrics

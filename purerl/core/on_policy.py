@@ -43,6 +43,7 @@ from purerl.types import Carry, Key, Metrics, Params, PyTree
 __all__ = ["ActorCriticState", "Batch", "build", "epochs", "make_parts", "method"]
 
 _LEAST_VARIANCE_OF_RETURNS = 0.01  # As in MAPPO's ValueNorm.
+_LEAST_SCREEN = 64 * 64
 _KL_MARGIN = 1.5  # As in Spinning Up and Stable-Baselines3.
 
 
@@ -72,6 +73,7 @@ class ValuedRollout(NamedTuple):
 
 
 Target = Callable[[ValuedRollout, Any], tuple[Array, Array]]
+Encode = Callable[[Observation], Observation]
 
 
 class Batch(NamedTuple):
@@ -152,7 +154,9 @@ def learn(
     (learner, statistics, running_return), raw_obs, alive = agent, steps.obs, steps.obs.alive
 
     # Normalise observations and rewards, and fit the critic's units to the rewards.
-    as_input = partial(network_input, spec, statistics.observations)
+    as_input, late = partial(network_input, spec, statistics.observations), _unchanged
+    if _holds_screens(raw_obs):
+        as_input, late = late, as_input  # They stay bytes until a few are read.
     steps = steps._replace(obs=as_input(steps.obs), next_obs=as_input(steps.next_obs))
     if config.normalize_rewards:
         steps, statistics, running_return = _scale_rewards(steps, statistics, running_return, parts)
@@ -165,7 +169,7 @@ def learn(
     units = statistics.value_units(config)
 
     # Estimate advantages. The critic's units may follow its targets instead.
-    output, valued = value_steps(learner.params, units, steps, parts.network)
+    output, valued = value_steps(learner.params, units, steps, parts.network, late)
     advantage, returns = target(valued, config)
     if config.normalize_values and isinstance(moments, Moments):
         statistics = statistics._replace(returns=moments.update(returns, alive, replicas))
@@ -183,13 +187,13 @@ def learn(
         return Batch(steps.obs, steps.action, steps.log_prob, output, advantage, targets)
 
     def recomputed(learner: TrainState) -> Batch:
-        _, valued = value_steps(learner.params, units, steps, parts.network)
+        _, valued = value_steps(learner.params, units, steps, parts.network, late)
         return as_batch(*target(valued, config))
 
     # Update on each minibatch of each epoch.
     refresh = recomputed if config.recompute_advantages else None
     batch = as_batch(advantage, returns)
-    learner, metrics = epochs(update, learner, batch, steps, key, parts, refresh)
+    learner, metrics = epochs(update, learner, batch, steps, key, parts, refresh, late)
 
     values, reported = (
         ("value", *(f"value/{name}" for name in spec.agent_names)),
@@ -206,14 +210,27 @@ def learn(
     return ActorCriticState(learner, statistics, running_return), metrics
 
 
+def _unchanged(obs: Observation) -> Observation:
+    return obs
+
+
+def _holds_screens(obs: Observation) -> bool:
+    leaves = jax.tree.leaves(obs.features)
+    return any(leaf.dtype == jnp.uint8 and leaf[0, 0].size >= _LEAST_SCREEN for leaf in leaves)
+
+
 def value_steps(
-    params: Params, units: Units, steps: Rollout, network: ActorCritic
+    params: Params,
+    units: Units,
+    steps: Rollout,
+    network: ActorCritic,
+    as_input: Encode = _unchanged,
 ) -> tuple[Array, ValuedRollout]:
-    """The critic's outputs, and the steps valued by them. `steps` holds network inputs."""
+    """The critic's outputs, and the steps valued by them."""
     first_carry = jax.tree.map(lambda leaf: leaf[0], steps.carry)
-    _, output, carries = network.predict(params, steps.obs, first_carry, steps.done)
+    _, output, carries = network.predict(params, as_input(steps.obs), first_carry, steps.done)
     next_output = next_values(
-        lambda params, inputs: network.predict(params, *inputs).value,
+        lambda params, inputs: network.predict(params, as_input(inputs[0]), inputs[1]).value,
         params,
         (steps.next_obs, carries),
         output,
@@ -252,6 +269,7 @@ def epochs(
     key: Key,
     parts: Parts,
     refresh: Callable[[TrainState], Batch] | None = None,
+    as_input: Encode | None = None,
 ) -> tuple[TrainState, Metrics]:
     """Apply `update` to the config's epochs of minibatches, and average its metrics.
 
@@ -261,6 +279,7 @@ def epochs(
         steps: That rollout. If its policy is recurrent, minibatches are whole sequences.
         key: Shuffles the samples, and gives each update a key of its own.
         refresh: `learner -> batch`, to recompute the batch between epochs.
+        as_input: Makes network inputs of a minibatch's observations, if they are not yet.
 
     Example:
         >>> from purerl.algorithms import a2c
@@ -280,6 +299,8 @@ def epochs(
 
     def on_minibatch(now: PyTree, minibatch: Batch, key: Key) -> tuple[PyTree, Metrics]:
         current, has_stopped = now
+        if as_input is not None:
+            minibatch = minibatch._replace(obs=as_input(minibatch.obs))
         if getattr(parts.network, "has_training_mode", False) and minibatch.log_prob is not None:
             minibatch = _in_training_mode(minibatch, learner.params, parts.network, key)
         after, metrics = apply_update(update, current, minibatch, parts, key)

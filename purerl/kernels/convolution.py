@@ -1,22 +1,24 @@
 """An unpadded convolution of stride 1, over `[batch, height, width, channels]`."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
 _MOST_PATCH_ENTRIES = 2**14  # Of one image. Each of the Nature network's layers has more.
 _IMAGES_AT_ONCE = 16
 
 
 def convolve(images: Array, kernel: Array) -> Array:
+    is_large = math.prod(images.shape[1:]) * math.prod(kernel.shape[:2]) > _MOST_PATCH_ENTRIES
+    on_cpu = _a_few_at_a_time if is_large else _as_matrix_product
     # jax 0.7 cannot vmap the gradient of its own convolution inside shard_map.
     if jax.__version_info__ < (0, 8):
         return _as_matrix_product(images, kernel)
-    patches = math.prod(images.shape[1:]) * math.prod(kernel.shape[:2])
-    is_large = patches > _MOST_PATCH_ENTRIES and len(images) % _IMAGES_AT_ONCE == 0
-    on_cpu = _a_few_at_a_time if is_large else _as_matrix_product
     return jax.lax.platform_dependent(images, kernel, cpu=on_cpu, default=_native)
 
 
@@ -40,7 +42,53 @@ def _as_matrix_product(images: Array, kernel: Array) -> Array:
 
 
 def _a_few_at_a_time(images: Array, kernel: Array) -> Array:
-    """Patches then stay in the cache. The gradient makes them again, and so does not store them."""
+    """Their patches then stay in the cache."""
+    if len(images) % _IMAGES_AT_ONCE:
+        return _large.bind(images, kernel)
     groups = images.reshape(-1, _IMAGES_AT_ONCE, *images.shape[1:])
-    outputs = jax.lax.map(jax.checkpoint(lambda few: _as_matrix_product(few, kernel)), groups)
-    return jax.lax.collapse(outputs, 0, 2)
+    return jax.lax.collapse(jax.lax.map(lambda few: _large.bind(few, kernel), groups), 0, 2)
+
+
+def _transposed(cotangent: Array, images: Any, kernel: Any) -> tuple[Array | None, Array | None]:
+    """Either gradient is one product with the cotangent, shifted once for each kernel entry."""
+    rows, columns, channels, features = getattr(kernel, "aval", kernel).shape
+    cotangent = ad.instantiate_zeros(cotangent)
+    shifted = [
+        jnp.pad(cotangent, [(0, 0), (row, rows - 1 - row), (column, columns - 1 - column), (0, 0)])
+        for row in range(rows)
+        for column in range(columns)
+    ]
+    by_pixel = jnp.concatenate(shifted, -1).reshape(-1, rows * columns * features)
+    if ad.is_undefined_primal(images):
+        product = by_pixel @ kernel.swapaxes(2, 3).reshape(-1, channels)
+        return product.reshape(images.aval.shape), None
+    product = images.reshape(-1, channels).T @ by_pixel
+    return None, product.reshape(channels, rows, columns, features).transpose(1, 2, 0, 3)
+
+
+def _in_turn(arrays: tuple[Array, ...], axes: tuple[int | None, ...]) -> tuple[Array, int]:
+    """Under vmap, XLA would make one grouped convolution, which is four times as slow."""
+    pairs = list(zip(arrays, axes, strict=True))
+    (size,) = {array.shape[axis] for array, axis in pairs if axis is not None}
+    stacked = [batching.bdim_at_front(array, axis, size) for array, axis in pairs]
+    return jax.lax.map(lambda pair: _large.bind(*pair), stacked), 0
+
+
+def _result(images: Any, kernel: Any) -> Any:
+    (count, height, width, _), (rows, columns, _, features) = images.shape, kernel.shape
+    return images.update(shape=(count, height - rows + 1, width - columns + 1, features))
+
+
+# XLA's convolution, whose own gradients are fifty times as slow inside a CPU's loop. Unlike a
+# custom_vjp, a primitive keeps forward mode.
+_large = Primitive("large_convolution")
+_large.def_impl(_native)
+_large.def_abstract_eval(_result)
+mlir.register_lowering(_large, mlir.lower_fun(_native, multiple_results=False))
+ad.defjvp(
+    _large,
+    lambda change, images, kernel: _large.bind(change, kernel),
+    lambda change, images, kernel: _large.bind(images, change),
+)
+ad.primitive_transposes[_large] = _transposed
+batching.primitive_batchers[_large] = _in_turn

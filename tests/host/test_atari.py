@@ -153,3 +153,23 @@ def test_the_nature_encoder_refuses_what_it_cannot_read(changes, message):
     config = small("a2c", env="Breakout-MinAtar", **NATURE | changes)
     with pytest.raises(ValueError, match=message):
         jax.eval_shape(purerl.make_train(config), KEY)
+
+
+@pytest.mark.parametrize("settings", [NATURE, {"conv_channels": (2,), "recurrent_size": 3}])
+def test_screens_that_stay_bytes_are_learned_from_as_floats_are(settings, monkeypatch):
+    class Screen(purerl.Env):
+        action_space = Discrete(2)
+
+        def reset(self, key):
+            return jax.random.bits(key, (64, 64, 1), jnp.uint8), jnp.int32(0)
+
+        def step(self, key, state, action):
+            return purerl.Step(self.reset(key)[0], state + 1, 1.0 * action, False, state >= 2)
+
+    def losses():
+        config = small("ppo", env=None, total_timesteps=64, num_logs=2, **settings)
+        return quickly(purerl.make_train(config, env=Screen()))(KEY).metrics["loss"]
+
+    as_bytes = losses()
+    monkeypatch.setattr("purerl.core.on_policy._LEAST_SCREEN", np.inf)
+    assert_allclose(as_bytes, losses(), rtol=1e-3)

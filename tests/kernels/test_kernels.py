@@ -93,6 +93,22 @@ def test_the_fast_convolution_agrees_with_linen(side, channels, features):
     assert_close(value_and_gradients(convolve, *inputs), value_and_gradients(theirs, *inputs))
 
 
+@pytest.mark.parametrize("axes", [(0, 0), (None, 0), (0, None)])
+def test_a_large_convolution_is_mapped_over_seeds(axes):
+    def plain(images, kernel):
+        layout = ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(images, kernel, (1, 1), "VALID", None, None, layout)
+
+    shapes = (3, 20, 21, 8), (3, 2, 8, 5)
+    inputs = [
+        normal(*[2] * (axis == 0), *shape) / 8 for axis, shape in zip(axes, shapes, strict=True)
+    ]
+    ours, theirs = (
+        value_and_gradients(jax.vmap(each, axes), *inputs) for each in (convolve, plain)
+    )
+    assert_close(ours, theirs, 1e-3)
+
+
 @pytest.mark.parametrize("partitionable", [True, False])
 def test_fused_keys_give_the_bits_of_ordinary_ones(partitionable):
     def draws(key):
