@@ -17,6 +17,7 @@ _MOST = 2**31 - 2
 _LIMITS = (
     "action_repeat",
     "episode_length",
+    "max_episode_steps",
     "max_steps",
     "max_timesteps",
     "n_frames",

@@ -15,6 +15,7 @@ NAMES = [
     "playground:CartpoleBalance",
     "craftax:Craftax-Classic-Symbolic-v1",
     "jumanji:Snake-v1",
+    "envpool:Hopper-v5",
     "xminigrid:MiniGrid-DoorKey-5x5",
 ]
 

@@ -9,11 +9,13 @@ import math
 import threading
 import weakref
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.experimental.buffer_callback import buffer_callback
 
 from purerl.envs.host import native, values
 from purerl.envs.host.pools import CLOSED, Link, Pools
@@ -135,7 +137,22 @@ class HostEnv(Env):
             is_step = isinstance(types, Step)
             return blank._replace(terminated=~blank.terminated) if is_step else blank
 
-        return jax.pure_callback(on_host, types, *arguments, vmap_method="broadcast_all")
+        return _called_back(on_host, types, arguments)
+
+
+def _called_back(function: Callable[..., PyTree], types: PyTree, arguments: PyTree) -> PyTree:
+    """A CPU lends its buffers, where `pure_callback` takes as long to copy them as to simulate."""
+
+    def in_place(_: object, outputs: PyTree, *arguments: PyTree) -> None:
+        results = function(*jax.tree.map(np.asarray, arguments))
+        for output, result in zip(*map(jax.tree.leaves, (outputs, results)), strict=True):
+            np.asarray(output)[...] = result
+
+    return jax.lax.platform_dependent(
+        *arguments,
+        cpu=buffer_callback(in_place, types, vmap_method="broadcast_all"),
+        default=partial(jax.pure_callback, function, types, vmap_method="broadcast_all"),
+    )
 
 
 def _seed(key: Key) -> Array:

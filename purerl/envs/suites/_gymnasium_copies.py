@@ -1,7 +1,9 @@
 """Copies of a Gymnasium environment, stepped in turn and reset where their episodes end."""
 
 import inspect
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -64,8 +66,12 @@ class Batched:
 
 
 class Copies(Batched):
-    def __init__(self, copies: Sequence[Any]) -> None:
+    """With several `threads`, each steps a share of the copies."""
+
+    def __init__(self, copies: Sequence[Any], threads: int = 1) -> None:
         self.copies = copies
+        self._shares = np.array_split(np.arange(len(copies)), min(threads, len(copies)))
+        self._helpers = ThreadPoolExecutor(threads)
         super().__init__(copies[0].action_space, copies[0].observation_space, len(copies))
         _check_takes_a_seed(copies[0].unwrapped)
         _check_does_not_normalize(copies[0])
@@ -80,11 +86,18 @@ class Copies(Batched):
             return picture_of(self.copies[0])
 
     def close(self) -> None:
+        self._helpers.shutdown()
         for env in self.copies:
             env.close()
 
     def _step_each(self, actions: Iterable[PyTree]) -> list[tuple[Any, ...]]:
-        results = [env.step(own) for env, own in zip(self.copies, actions, strict=True)]
+        pairs = list(zip(self.copies, actions, strict=True))
+
+        def step(rows: np.ndarray) -> list[Any]:
+            return [pairs[row][0].step(pairs[row][1]) for row in rows]
+
+        others = self._helpers.map(step, self._shares[1:])
+        results = list(itertools.chain(step(self._shares[0]), *others))
         _check_returned("step", results[0], "obs", "reward", "terminated", "truncated", "info")
         return [
             (*result, self._mask(env, result[4], bool(result[2])))

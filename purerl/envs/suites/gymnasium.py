@@ -5,8 +5,9 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from purerl import cores
 from purerl.envs import extras
-from purerl.envs.host.maker import Maker, on_host, refuse_instance
+from purerl.envs.host.maker import SUBPROCESSES, Maker, on_host, refuse_instance
 from purerl.envs.interface import Env
 from purerl.envs.suites import _gymnasium_vectors
 from purerl.envs.suites._gymnasium_copies import Copies
@@ -14,7 +15,9 @@ from purerl.types import EnvParams
 
 BARE_NAMES = False
 
-_ENGINES = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "Box2D"}
+_MUJOCO = "gymnasium.envs.mujoco"
+_ENGINES = {_MUJOCO: "mujoco", "gymnasium.envs.box2d": "Box2D"}
+_MOST_THREADS = 4  # The rest of a step is Python, which they take turns to run.
 
 
 def names() -> list[str]:
@@ -34,7 +37,11 @@ def make(name: str, kwargs: Mapping[str, object], params: EnvParams) -> Env:
     for package, engine in _ENGINES.items():
         if str(spec.entry_point).startswith(package):
             extras.require(engine, "gymnasium")
-    return on_host(Maker(functools.partial(gymnasium.make, spec), kwargs), Copies, params)
+    # MuJoCo lets other threads run while it simulates, and these copies share nothing.
+    in_threads = str(spec.entry_point).startswith(_MUJOCO) and not spec.additional_wrappers
+    threads = min(cores.count(), _MOST_THREADS) if in_threads and SUBPROCESSES not in kwargs else 1
+    maker = Maker(functools.partial(gymnasium.make, spec), kwargs)
+    return on_host(maker, functools.partial(Copies, threads=threads), params)
 
 
 def adapt(source: Any, params: EnvParams) -> Env | None:
