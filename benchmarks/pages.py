@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.ticker import EngFormatter
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -41,6 +42,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     return "\n".join(
         "| " + " | ".join(map(str, row)) + " |" for row in (header, ["---"] * len(header), *rows)
     )
+
+
+def spread(values: Sequence[float] | np.ndarray, form: str) -> str:
+    """The median, and the range."""
+    return "{} ({} to {})".format(*map(form.format, np.quantile(values, [0.5, 0, 1])))
 
 
 def count(number: float) -> str:

@@ -1,0 +1,1 @@
+"""Checks and timings for whichever GPU or TPU JAX finds."""
