@@ -9,7 +9,7 @@ OLDEST_TESTS := tests/test_smoke.py tests/experiment/test_plugins.py
 marked = $(shell grep -rl --include="test_*.py" "mark.$(1)" tests)
 
 .PHONY: train test test-learning test-oldest test-suites lint docs notebooks
-.PHONY: benchmark accelerator memory scores scorecard
+.PHONY: time-to-score benchmark accelerator memory scores scorecard
 
 train: .venv/base
 	$(BIN)/purerl train a2c --env CartPole-v1 --no-preset --seeds 8 --eval-episodes 10 --num-logs 20
@@ -39,6 +39,9 @@ docs: .venv/dev
 
 notebooks: .venv-suites/installed
 	.venv-suites/bin/python notebooks/execute.py $(ARGS)
+
+time-to-score: .venv/benchmark
+	$(BIN)/python -m benchmarks.time_to_score $(ARGS)
 
 benchmark: .venv/benchmark
 	$(BIN)/python -m benchmarks.speed $(ARGS)

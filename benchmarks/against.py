@@ -14,7 +14,7 @@ from typing import Literal
 import numpy as np
 import tyro
 
-from benchmarks import measuring, speed_report
+from benchmarks import measuring, pages
 from benchmarks.workloads import WORKLOADS, Workload
 
 Mode = Literal["vmap", "fit"]
@@ -30,7 +30,7 @@ def main(
     """Time each workload on both, in alternation, and print the median ratio and the range.
 
     Args:
-        commit: Any commit of this repository. Ratios to the first release go into the docs.
+        commit: Any commit of this repository. By default it is the last release.
         only: The workloads to run, whose algorithms that commit must have.
         modes: `jit(vmap(train))` on one device, and for several seeds `fit` with a device a core.
     """
@@ -46,10 +46,7 @@ def main(
                         {"now": functools.partial(ask, now), "then": functools.partial(ask, then)}
                     )
                     ratios = np.divide(rates["now"], rates["then"])
-                    print(f"{name}, {mode}: {speed_report.spread(ratios, '{:.2f}x')}", flush=True)
-                    if commit == measuring.RELEASE:
-                        measuring.store(measuring.machine(), f"release/{name}/{mode}", rates)
-    speed_report.update()
+                    print(f"{name}, {mode}: {pages.spread(ratios, '{:.2f}x')}", flush=True)
 
 
 @contextlib.contextmanager
@@ -63,12 +60,8 @@ def _worker(source: Path, mode: Mode) -> Iterator[subprocess.Popen[str]]:
 
 
 def _ask(workload: Workload, *workers: subprocess.Popen[str]) -> float:
-    """Fields at their defaults are left out, since an earlier commit may not have them."""
-    config = workload.config
-    defaults = dataclasses.asdict(type(config)())
-    own = {
-        key: value for key, value in dataclasses.asdict(config).items() if value != defaults[key]
-    }
+    """The config goes as a mapping, of which each commit reads the fields that it has."""
+    config, own = workload.config, dataclasses.asdict(workload.config)
     for worker in workers:
         print(
             json.dumps([type(config).__name__, own, workload.seeds]), file=worker.stdin, flush=True

@@ -13,14 +13,15 @@ from benchmarks import measuring
 @functools.cache
 def rate(mode: str, line: str) -> measuring.Rate:
     kind, settings, seeds = json.loads(line)
-    config = getattr(purerl, kind)(**settings)
+    known = getattr(purerl, kind).__dataclass_fields__
+    config = getattr(purerl, kind)(**{name: settings[name] for name in settings if name in known})
     if mode == "fit":
         return functools.partial(measuring.fit_rate, config, seeds)
     return measuring.compiled(jax.vmap(purerl.make_train(config)), seeds, config.total_timesteps)[0]
 
 
 def serve(mode: str) -> None:
-    if mode == "fit":
+    if mode == "fit" and purerl.__version__ == "0.1.0":
         purerl.use_all_cores()
     with measuring.empty_cache():
         for line in sys.stdin:

@@ -33,7 +33,6 @@ def main(only: tuple[str, ...] = tuple(GROWN)) -> None:
 
 def measure(config: Any, seeds: int) -> dict[str, float]:
     """The seconds from the first log to the last, those that saving then takes, and peak bytes."""
-    purerl.use_all_cores()
     marks: list[float] = []
     with tempfile.TemporaryDirectory() as out:
         mark = [lambda run: marks.append(time.perf_counter())]

@@ -5,7 +5,7 @@ import numpy as np
 import tyro
 
 import purerl
-from benchmarks import measuring, speed_report
+from benchmarks import measuring, pages, speed_report
 from benchmarks.workloads import OPTIONS, Option
 
 
@@ -18,7 +18,7 @@ def main(only: tuple[str, ...] = ()) -> None:
     for name in only or OPTIONS:
         row = {"ratios": times_as_long(OPTIONS[name])}
         measuring.store(measuring.machine(), f"option/{name}", row)
-        print(f"{name}: {speed_report.spread(row['ratios'], '{:.2f}')} times as long", flush=True)
+        print(f"{name}: {pages.spread(row['ratios'], '{:.2f}')} times as long", flush=True)
     speed_report.update()
 
 

@@ -11,8 +11,8 @@ from matplotlib.ticker import EngFormatter
 
 from benchmarks.measuring import RESULTS
 from benchmarks.pages import DOCS, NAMES, count, fill, table
+from benchmarks.presets import PRESETS, result_name
 from benchmarks.provenance import code_digest
-from benchmarks.targets import TARGETS, result_name
 from purerl.analysis import statistics
 from purerl.analysis.figures import OWN_COLOUR, PALETTE
 
@@ -27,23 +27,10 @@ def update() -> None:
 
 def score_tables(scores: Mapping[str, Any]) -> dict[str, str]:
     rows, losses = [], []
-    for name, target in TARGETS.items():
+    for name, preset in PRESETS.items():
         task, result = " ".join(name[1:]), scores.get(result_name(*name))
         if result is None:
-            rows.append(
-                [
-                    task,
-                    NAMES[name[0]],
-                    "",
-                    "not run",
-                    "",
-                    "",
-                    target.score,
-                    "",
-                    target.published,
-                    "",
-                ]
-            )
+            rows.append([task, NAMES[name[0]], "", "not run", "", "", "", preset.published, ""])
             continue
         summary, form = statistics.summarize(result["scores"]), _form(result)
         original, budget = result["original_scores"], result["config"]["total_timesteps"]
@@ -51,13 +38,12 @@ def score_tables(scores: Mapping[str, Any]) -> dict[str, str]:
             [
                 task,
                 NAMES[name[0]],
-                count(budget) + f" of {count(target.budget)}" * (budget < target.budget),
+                count(budget),
                 _interval(result) + _age(result),
                 form.format(summary["iqm"]),
                 form.format(min(result["scores"])),
-                f"{target.score}" + " **missed**" * (summary["mean"] < target.score),
                 "" if None in original else form.format(np.mean(original)),
-                target.published,
+                preset.published,
                 f"{result['seconds']['cpu'] / 60:.1f}" if result["seconds"] else "resumed",
             ]
         )
@@ -70,7 +56,6 @@ def score_tables(scores: Mapping[str, Any]) -> dict[str, str]:
         "Mean (95% interval)",
         "IQM",
         "Worst seed",
-        "Target",
     ]
     return {
         "scores": table([*header, "In the original simulator", "Published", "Minutes"], rows),
@@ -79,7 +64,7 @@ def score_tables(scores: Mapping[str, Any]) -> dict[str, str]:
 
 
 def learning_curves(scores: Mapping[str, Any]) -> Figure:
-    tasks = dict.fromkeys(name[1:] for name in TARGETS if result_name(*name) in scores)
+    tasks = dict.fromkeys(name[1:] for name in PRESETS if result_name(*name) in scores)
     rows = math.ceil(len(tasks) / 4)
     figure = Figure(figsize=(12, 2.75 * rows), dpi=90, layout="constrained")
     for place, task in enumerate(tasks, 1):

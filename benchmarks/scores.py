@@ -13,9 +13,9 @@ import tyro
 
 import purerl
 from benchmarks import measuring
+from benchmarks.presets import PRESETS, result_name
 from benchmarks.provenance import code_digest
 from benchmarks.simulators import original_score
-from benchmarks.targets import TARGETS, result_name
 from purerl.configs.files import to_mapping
 from purerl.configs.names import as_config
 
@@ -27,11 +27,11 @@ SQUARED_ERROR_ENVS = ("Acrobot-v1", "MountainCar-v0")
 
 def configs(only: tuple[str, ...] = ()) -> dict[str, tuple[Any, int]]:
     """Each row's config and first seed."""
-    rows = {result_name(*name): (name, {}) for name in TARGETS}
+    rows = {result_name(*name): (name, {}) for name in PRESETS}
     for env in SQUARED_ERROR_ENVS:
         rows[f"qrdqn-{env}-mse"] = (("qrdqn", env), {"loss": "mse", "kappa": 1.0})
     return {
-        row: (dataclasses.replace(purerl.preset(*name), **changes), TARGETS[name].first_seed)
+        row: (dataclasses.replace(purerl.preset(*name), **changes), PRESETS[name].first_seed)
         for row, (name, changes) in rows.items()
         if not only or any(part in row for part in only)
     }
@@ -44,7 +44,6 @@ def main(only: tuple[str, ...] = (), runs: Path = Path("runs/scores")) -> None:
         only: Score just the rows whose names contain one of these.
         runs: Where run folders, and so checkpoints, are kept.
     """
-    purerl.use_all_cores()
     for name, (config, first_seed) in configs(only).items():
         path, settings = measuring.RESULTS / "scores" / f"{name}.json", to_mapping(config)
         if not path.exists() or not is_current(json.loads(path.read_text()), config, first_seed):

@@ -14,7 +14,7 @@ import tyro
 
 import purerl
 from benchmarks import measuring, profiling, speed_report, workloads
-from benchmarks.peers import in_jaxnasium, in_rejax, plain_dqn, stable_baselines
+from benchmarks.peers import in_jaxnasium, in_rejax, plain_dqn, plain_sac, stable_baselines
 from benchmarks.workloads import WORKLOADS, Workload, flops_per_timestep
 
 PACKAGES = ("rejax", "jaxnasium", "flashbax", "stable-baselines3", "sbx-rl", "torch")
@@ -24,20 +24,19 @@ def main(only: tuple[str, ...] = ()) -> None:
     """Measure, then update this machine's file in results/ and the tables in the docs.
 
     Args:
-        only: Rows to measure, from the workloads' names, "overhead", "profile" and "seeds".
+        only: Rows to measure, from the workloads' names, "overhead" and "profile".
     """
-    for name in only or (*WORKLOADS, "overhead", "profile", "seeds"):
+    for name in only or (*WORKLOADS, "overhead", "profile"):
         machine, row = measuring.in_new_process(measure, name)
-        if row is not None:
-            measuring.store(machine, name, row)
-            print("measured", name, flush=True)
-    print(speed_report.update())
+        measuring.store(machine, name, row)
+        print("measured", name, flush=True)
+    speed_report.update()
 
 
-def measure(name: str) -> tuple[dict[str, Any], dict[str, Any] | None]:
-    purerl.use_all_cores()
+def measure(name: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    purerl.use_all_cores()  # For the peers, which are sharded by hand.
     with measuring.empty_cache():
-        others = {"overhead": overhead, "profile": profile, "seeds": seeds_on_an_accelerator}
+        others = {"overhead": overhead, "profile": profile}
         return measuring.machine(), others[name]() if name in others else compare(WORKLOADS[name])
 
 
@@ -64,7 +63,8 @@ def compare(workload: Workload) -> dict[str, Any]:
     if configs and seeds > 1 and seeds % jax.device_count() == 0:
         best = max(configs.keys() & IN_JAX.keys(), key=lambda name: rates[name]())
         program, timesteps = sharded(IN_JAX[best](configs[best])), workload.peers[best]
-        rates["sharded"] = measuring.compiled(program, seeds, timesteps)[0]
+        rates["sharded"], costs["sharded"] = measuring.compiled(program, seeds, timesteps)
+        costs["sharded"]["peer"] = best
     return {
         "rates": measuring.alternate(rates),
         "costs": costs,
@@ -80,10 +80,14 @@ def with_flax_convolutions(config: Any) -> Callable[[jax.Array], Any]:
     return mock.patch("purerl.networks.layers.Convolution", convolution)(purerl.make_train(config))
 
 
+def plain_loop(config: Any) -> Callable[[jax.Array], Any]:
+    return (plain_sac if isinstance(config, purerl.SACConfig) else plain_dqn).make_train(config)
+
+
 IN_JAX = {
     workloads.REJAX: in_rejax.make_train,
     workloads.JAXNASIUM: in_jaxnasium.make_train,
-    workloads.PLAIN: plain_dqn.make_train,
+    workloads.PLAIN: plain_loop,
     workloads.CONVOLUTION: with_flax_convolutions,
 }
 
@@ -119,22 +123,6 @@ def overhead() -> dict[str, Any]:
         "compiles": misses,
         "timesteps": seeds * config.total_timesteps,
     }
-
-
-def seeds_on_an_accelerator() -> dict[str, Any] | None:
-    """A2C beside Rejax, from one seed to as many as fill the device."""
-    if jax.default_backend() == "cpu":
-        return None
-    config, points = WORKLOADS["a2c"].config, {}
-    trains = {"vmap": purerl.make_train(config), workloads.REJAX: in_rejax.make_train(config)}
-    for seeds in (1, 16, 128, 512, 2048):
-        points[str(seeds)] = measuring.alternate(
-            {
-                name: measuring.compiled(jax.vmap(train), seeds, config.total_timesteps)[0]
-                for name, train in trains.items()
-            }
-        )
-    return {"points": points}
 
 
 def profile() -> dict[str, Any]:

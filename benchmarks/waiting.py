@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import re
 import subprocess
 import sys
@@ -12,7 +11,7 @@ from pathlib import Path
 
 import tyro
 
-from benchmarks import measuring, speed_report
+from benchmarks import measuring, pages, speed_report
 from benchmarks.workloads import WAITED_FOR
 
 # In the output of `-X importtime`, an import that no other import made.
@@ -20,7 +19,7 @@ _OUTERMOST_IMPORT = re.compile(r"^import time: +\d+ \| +(\d+) \| \S", re.MULTILI
 
 
 def main(only: tuple[str, ...] = tuple(WAITED_FOR)) -> None:
-    """Time the first release and this checkout with nothing compiled, and then a second run.
+    """Time the last release and this checkout with nothing compiled, and then a second run.
 
     Args:
         only: The algorithms to measure.
@@ -39,18 +38,18 @@ def main(only: tuple[str, ...] = tuple(WAITED_FOR)) -> None:
                 }
             )
             measuring.store(measuring.machine(), f"waiting/{name}", rounds)
-            print("measured", name, flush=True)
+            for side in ("cold", "cached"):
+                pairs = zip(rounds[side], rounds["release"], strict=True)
+                ratios = [now["seconds"] / then["seconds"] for now, then in pairs]
+                print(name, side, pages.spread(ratios, "{:.2f}"), "of the release's", flush=True)
     speed_report.update()
 
 
 def first_log(algorithm: str, kept: Path, source: Path, *, cached: bool) -> dict[str, float]:
     """The seconds that it takes, in all and in each phase, and the misses of the cache."""
-    unset = ("PYTHONDONTWRITEBYTECODE", "JAX_COMPILATION_CACHE_DIR")
-    variables = {name: value for name, value in os.environ.items() if name not in unset}
+    cache = kept / "compiled" if cached else tempfile.mkdtemp(dir=kept)
+    variables = measuring.user_variables(str(cache), is_purerl=True)
     variables |= {"PYTHONPATH": str(measuring.ROOT), "PYTHONPYCACHEPREFIX": str(kept / "bytecode")}
-    if cached:
-        variables["JAX_COMPILATION_CACHE_DIR"] = str(kept / "compiled")
-        variables["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     command = [sys.executable, "-X", "importtime", "-m", "benchmarks.waiting_worker"]
     started = time.time()
     done = subprocess.run(

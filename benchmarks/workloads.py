@@ -1,4 +1,4 @@
-"""What the benchmarks run, and the ratio that each row of the speed benchmark aims for."""
+"""What the benchmarks run."""
 
 import dataclasses
 import itertools
@@ -8,24 +8,22 @@ from typing import Any, NamedTuple
 import purerl
 from purerl.configs.release_defaults import with_release_defaults
 
-FASTEST, CEILING = "the fastest peer", "the ceiling"
 REJAX, JAXNASIUM, PLAIN, CONVOLUTION = "Rejax", "jaxnasium", "the plain loop", "linen.Conv"
 SB3, CONTRIB, SBX = "Stable-Baselines3", "sb3-contrib", "sbx"
+POOLED = "Stable-Baselines3 with EnvPool"
 
 
 class Workload(NamedTuple):
     """A row of the speed benchmark.
 
     Attributes:
-        peers: Each one's timesteps. A slow peer runs part of the budget, and rates are compared.
-        targets: By what they are against: the ratio for vmap, and with several seeds for fit.
+        peers: Each one's timesteps. A very slow one runs part of the budget.
     """
 
     title: str
     config: Any
     seeds: int
     peers: dict[str, int]
-    targets: dict[str, tuple[float, ...]]
 
 
 def plain(cls: type[purerl.Config], **values: Any) -> Any:
@@ -37,7 +35,7 @@ _PLAIN = {"normalize_observations": False, "normalize_values": False, "hidden_si
 _A2C = plain(
     purerl.A2CConfig,
     env="CartPole-v1",
-    total_timesteps=256_000,
+    total_timesteps=128_000,
     num_envs=16,
     num_steps=8,
     gae_lambda=0.95,
@@ -68,7 +66,7 @@ _QUANTILES = plain(
     purerl.QRDQNConfig, total_timesteps=50_000, hidden_sizes=(128, 128), num_quantiles=20, **_REPLAY
 )
 _PQN = plain(
-    purerl.PQNConfig, env="CartPole-v1", total_timesteps=256_000, normalize_observations=False
+    purerl.PQNConfig, env="CartPole-v1", total_timesteps=128_000, normalize_observations=False
 )
 _PENDULUM = {
     "env": "Pendulum-v1",
@@ -109,71 +107,59 @@ WORKLOADS = {
         "A2C, CartPole, 16 seeds",
         _A2C,
         16,
-        {REJAX: 128_000, JAXNASIUM: 64_000},
-        {FASTEST: (2, 2.8)},
+        {REJAX: 128_000, JAXNASIUM: 128_000},
     ),
     "a2c1": Workload(
         "A2C, CartPole, 1 seed",
-        dataclasses.replace(_A2C, total_timesteps=1_280_000),
+        dataclasses.replace(_A2C, total_timesteps=640_000),
         1,
         {REJAX: 640_000, JAXNASIUM: 640_000, SB3: 25_600},
-        {SB3: (30,)},
     ),
     "ppo": Workload(
         "PPO, CartPole, 16 seeds",
         plain(
             purerl.PPOConfig,
             env="CartPole-v1",
-            total_timesteps=51_200,
+            total_timesteps=25_600,
             num_envs=4,
             activation="tanh",
             **_PPO,
         ),
         16,
         {REJAX: 25_600, JAXNASIUM: 25_600},
-        {FASTEST: (1.7, 2.4)},
     ),
     "dqn": Workload(
         "DQN, CartPole, 4 seeds",
         plain(purerl.DQNConfig, total_timesteps=40_000, hidden_sizes=(64, 64), **_REPLAY),
         4,
-        {PLAIN: 40_000, REJAX: 3_000, JAXNASIUM: 10_000},
-        {PLAIN: (1.3, 2)},
+        {PLAIN: 40_000, REJAX: 3_000, JAXNASIUM: 3_000},
     ),
-    "qrdqn": Workload(
-        "QR-DQN, 20 quantiles, 1 seed", _QUANTILES, 1, {CONTRIB: 4_000}, {CONTRIB: (5,)}
-    ),
+    "qrdqn": Workload("QR-DQN, 20 quantiles, 1 seed", _QUANTILES, 1, {CONTRIB: 4_000}),
     "qrdqn200": Workload(
         "QR-DQN, 200 quantiles, 1 seed",
         dataclasses.replace(_QUANTILES, total_timesteps=10_000, num_quantiles=200),
         1,
         {CONTRIB: 300},
-        {CONTRIB: (70,)},
     ),
     "pqn": Workload(
         "PQN, CartPole, 4 seeds",
         _PQN,
         4,
         {REJAX: 128_000, JAXNASIUM: 128_000},
-        {FASTEST: (1.5, 2)},
     ),
-    "iqn": Workload("IQN, CartPole, 4 seeds", _IQN, 4, {REJAX: 3_000}, {FASTEST: (1.5, 2)}),
+    "iqn": Workload("IQN, CartPole, 4 seeds", _IQN, 4, {REJAX: 4_000}),
     "sac": Workload(
         "SAC, Pendulum, 4 seeds",
         _SAC,
         4,
-        {REJAX: 3_200, JAXNASIUM: 3_200, SBX: 3_200},
-        {FASTEST: (2, 3)},
+        {PLAIN: 3_200, REJAX: 3_200, JAXNASIUM: 3_200, SBX: 1_600},
     ),
-    "td3": Workload(
-        "TD3, Pendulum, 4 seeds", _TD3, 4, {REJAX: 3_200, SBX: 3_200}, {FASTEST: (2, 3)}
-    ),
+    "td3": Workload("TD3, Pendulum, 4 seeds", _TD3, 4, {REJAX: 3_200, SBX: 1_600}),
     "ippo": Workload(
         "IPPO, simple_spread, 4 seeds",
         plain(purerl.IPPOConfig, **_SPREAD | {"total_timesteps": 61_440}),
         4,
         {},
-        {CEILING: (0.45, 0.6)},
     ),
     "minatar": Workload(
         "PPO, Breakout-MinAtar, 1 seed",
@@ -189,14 +175,23 @@ WORKLOADS = {
         ),
         1,
         {CONVOLUTION: 6_144},
-        {CONVOLUTION: (3,)},
     ),
     "ppo_hopper": Workload(
         "PPO, Hopper, 16 environments",
         plain(purerl.PPOConfig, total_timesteps=8_192, num_envs=16, **_PPO | _HOPPER),
         1,
         {SB3: 4_096, SBX: 4_096},
-        {SB3: (2,), SBX: (1.2,)},
+    ),
+    "ppo_envpool": Workload(
+        "PPO, Hopper in EnvPool, 16 environments",
+        plain(
+            purerl.PPOConfig,
+            total_timesteps=8_192,
+            num_envs=16,
+            **_PPO | _HOPPER | {"env": "envpool:Hopper-v5"},
+        ),
+        1,
+        {SB3: 4_096, POOLED: 8_192},
     ),
     "sac_hopper": Workload(
         "SAC, Hopper, layers of 256",
@@ -210,7 +205,6 @@ WORKLOADS = {
         ),
         1,
         {SB3: 400, SBX: 800},
-        {SB3: (2,), SBX: (1.2,)},
     ),
     "ppo_pong": Workload(
         "PPO, Pong, 8 environments",
@@ -223,7 +217,6 @@ WORKLOADS = {
         ),
         1,
         {SB3: 1_024},
-        {SB3: (1.5,)},
     ),
     "qrdqn_pong": Workload(
         "QR-DQN, Pong, 100,000 rows",
@@ -240,7 +233,6 @@ WORKLOADS = {
         ),
         1,
         {CONTRIB: 200},
-        {CONTRIB: (1.5,)},
     ),
 }
 
@@ -250,13 +242,12 @@ _BRIEF = dataclasses.replace(_QUANTILES, total_timesteps=5_000)
 
 
 class Option(NamedTuple):
-    """A costlier config beside a plain one, and the most times as long that it should take."""
+    """A costlier config beside a plain one."""
 
     title: str
     plain: Any
     costly: Any
     seeds: int
-    target: float
     arguments: Mapping[str, Any] = {}  # The costlier side's, for `make_train`.
 
 
@@ -266,28 +257,24 @@ OPTIONS = {
         _BRIEF,
         dataclasses.replace(_BRIEF, num_quantiles=200),
         1,
-        5,
     ),
     "priorities": Option(
         "DQN, prioritised against uniform replay of 1M rows, 4 seeds",
         _MILLION,
         dataclasses.replace(_MILLION, priority_exponent=0.6),
         4,
-        1.3,
     ),
     "on_log": Option(
         "A2C, `on_log` with 100 logs, 8 seeds",
         purerl.A2CConfig(env="CartPole-v1"),
         purerl.A2CConfig(env="CartPole-v1"),
         8,
-        1.03,
         {"on_log": lambda metrics: None},
     ),
 }
 
 
 WAITED_FOR = {"a2c": "CartPole-v1", "qrdqn": "CartPole-v1", "ippo": "MPE_simple_spread_v3"}
-WAITING_TARGET = 0.6
 
 GROWN_SEEDS = 4
 GROWN = {
@@ -296,7 +283,7 @@ GROWN = {
         ("total_timesteps", "num_logs"),
     ),
     "qrdqn": (
-        purerl.QRDQNConfig(env="CartPole-v1", total_timesteps=40_000),
+        purerl.QRDQNConfig(env="CartPole-v1", total_timesteps=40_000, buffer_size=100_000),
         ("total_timesteps", "buffer_size", "num_logs"),
     ),
 }

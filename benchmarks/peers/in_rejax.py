@@ -7,24 +7,7 @@ from typing import Any
 import jax
 
 import purerl
-
-
-class FiveValueStep:
-    """gymnax 1.1 behind the older API that Rejax unpacks."""
-
-    def __init__(self, env: Any) -> None:
-        self.env = env
-        self.default_params = env.default_params
-        self.reset = env.reset
-        self.action_space = env.action_space
-        self.observation_space = env.observation_space
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "FiveValueStep":
-        return self
-
-    def step(self, *args: Any) -> tuple[Any, ...]:
-        obs, state, reward, terminated, truncated, info = self.env.step(*args)
-        return obs, state, reward, terminated | truncated, info
+from benchmarks.peers.rejax_adapters import FiveValueStep
 
 
 def make_train(config: Any) -> Callable[[jax.Array], Any]:

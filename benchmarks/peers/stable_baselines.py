@@ -7,8 +7,14 @@ from typing import Any
 
 import purerl
 from benchmarks import measuring
+from benchmarks.workloads import CONTRIB, POOLED, SB3, SBX
 
-MODULES = {"Stable-Baselines3": "stable_baselines3", "sb3-contrib": "sb3_contrib", "sbx": "sbx"}
+MODULES = {
+    SB3: "stable_baselines3",
+    POOLED: "stable_baselines3",
+    CONTRIB: "sb3_contrib",
+    SBX: "sbx",
+}
 
 
 def fastest(library: str, config: Any) -> tuple[measuring.Rate, dict[str, Any]]:
@@ -18,9 +24,9 @@ def fastest(library: str, config: Any) -> tuple[measuring.Rate, dict[str, Any]]:
 
 
 def _set_ups(library: str, config: Any) -> Iterator[tuple[measuring.Rate, dict[str, Any]]]:
-    threads = (1,) if library == "sbx" else sorted({1, os.cpu_count() or 1})
+    threads = (1,) if library == SBX else sorted({1, os.cpu_count() or 1})
     # Its docs advise processes only for an environment that is slow to step.
-    for processes in (False, True) if ":" in config.env else (False,):
+    for processes in (False, True) if ":" in config.env and library != POOLED else (False,):
         model = _model(library, config, processes)
         # Each run carries on with this model, which has then compiled and begun its replay.
         model.learn(getattr(config, "learning_starts", 0) + 2 * config.timesteps_per_iteration)
@@ -63,13 +69,19 @@ def _model(library: str, config: Any, processes: bool) -> Any:
     if config.image_encoder == "nature":
         policy, network["net_arch"] = "CnnPolicy", []  # Its convolutions end in the layer of 512.
     algorithm = getattr(importlib.import_module(MODULES[library]), config.algorithm.upper())
-    return algorithm(policy, _environments(config, processes), policy_kwargs=network, **options)
+    return algorithm(
+        policy, _environments(library, config, processes), policy_kwargs=network, **options
+    )
 
 
-def _environments(config: Any, processes: bool) -> Any:
+def _environments(library: str, config: Any, processes: bool) -> Any:
     from stable_baselines3.common import env_util, vec_env
 
     suite, _, name = config.env.rpartition(":")
+    if library == POOLED:
+        from benchmarks.peers.envpool_vector import EnvPoolVector
+
+        return EnvPoolVector(name, config.num_envs)
     kind = vec_env.SubprocVecEnv if processes else vec_env.DummyVecEnv
     if suite != "atari":
         return env_util.make_vec_env(name, config.num_envs, vec_env_cls=kind)

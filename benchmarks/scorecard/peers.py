@@ -5,14 +5,13 @@ import importlib.metadata
 import time
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Literal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import tyro
 
-from benchmarks.peers.in_rejax import FiveValueStep
+from benchmarks.peers.rejax_adapters import FiveValueStep, greedy
 from benchmarks.scorecard import report, storing
 from benchmarks.scorecard.applications import Application
 from benchmarks.scorecard.interfaces import AsGymnasium, AsGymnax
@@ -35,18 +34,10 @@ def in_rejax(algorithm: str, task: Task, seeds: Sequence[int]) -> list[float]:
     )
     peer = peer.replace(eval_callback=lambda *_: ())
 
-    def greedy(state: Any, obs: jax.Array) -> jax.Array:
-        if algorithm == "dqn":
-            return peer.agent.apply(state.q_ts.params, obs).argmax(-1)
-        mode = peer.actor.apply(state.actor_ts.params, obs, method="_action_dist").mode()
-        if algorithm == "sac":
-            return peer.actor.action_loc + peer.actor.action_scale * jnp.tanh(mode)
-        return mode if peer.discrete else jnp.clip(mode, *peer.actor.action_range)
-
     @jax.jit
     def score(seed: int) -> jax.Array:
         state, _ = peer.train(jax.random.key(seed))
-        policy = SimpleNamespace(act=lambda obs, key=None: greedy(state, obs))
+        policy = SimpleNamespace(act=jax.vmap(greedy(peer, state), (0, None)))
         return mean_return(task, policy, jax.random.key(2 * seed))
 
     return [float(score(seed)) for seed in seeds]

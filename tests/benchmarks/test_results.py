@@ -19,13 +19,13 @@ def test_measuring_one_row_again_keeps_the_others(tmp_path, monkeypatch):
     assert json.loads(path.read_text())["rows"] == {"a2c": {"ratio": 3}, "ppo": {"ratio": 2}}
 
 
-def test_a_row_stands_beside_its_fastest_peer():
-    rates = {"vmap": [4, 6, 5], "fit": [9, 9, 9], "Rejax": [1, 1, 1], "jaxnasium": [2, 3, 4]}
-    ((_, peer, vmap, fit, _),) = speed_report.TABLES["ratios"][1]({"ppo": {"rates": rates}})
-    assert (peer, vmap) == ("jaxnasium", "2.00x (1.25x to 2.00x); target 1.7x")
-    assert fit == "3.00x (2.25x to 4.50x); target 2.4x"
-    rates["vmap"] = [1, 1, 1]
-    assert "missed" in next(speed_report.TABLES["ratios"][1]({"ppo": {"rates": rates}}))[2]
+def test_a_row_stands_beside_its_fastest_peer_first_and_like_against_like():
+    rates = {"vmap": [4, 6, 5], "Rejax": [1, 1, 1], "jaxnasium": [2, 3, 4]}
+    rates |= {"fit": [9, 9, 9], "sharded": [3, 6, 9]}
+    row = {"rates": rates, "costs": {"sharded": {"peer": "jaxnasium"}}}
+    first, second = speed_report.TABLES["ratios"][1]({"ppo": row})
+    assert first[1:] == ["jaxnasium", "2.00x (1.25x to 2.00x)", "1.50x (1.00x to 3.00x)"]
+    assert second == ["", "Rejax", "5.00x (4.00x to 6.00x)", ""]
 
 
 def test_a_fast_paths_gain_is_its_rate_over_the_plain_one():

@@ -1,0 +1,60 @@
+"""The time to a score: `python -m benchmarks.time_to_score`. Run nothing else meanwhile."""
+
+import importlib.metadata
+import math
+
+import tyro
+
+from benchmarks import measuring, provenance, speed_report
+from benchmarks.time_to_score import timing
+from benchmarks.time_to_score.races import RACES, Entrant
+
+FIRST_SEED = 9000  # No default was chosen on these.
+PACKAGES = ("jax", "rejax", "stable-baselines3", "sb3-contrib", "sbx-rl", "torch", "gymnasium")
+_LEAST_PATIENCE_SECONDS = 15
+
+
+def main(
+    only: tuple[str, ...] = tuple(RACES), seeds: int | None = None, patience: float = 10
+) -> None:
+    """For each seed, time purerl and then each peer. Runs that are already stored are kept.
+
+    Args:
+        only: The races to run.
+        seeds: How many, if not each race's own number.
+        patience: A peer is stopped after this many times purerl's wait, or once another peer of
+            that race would have won. Its time is then a lower bound.
+    """
+    machine = measuring.machine()
+    versions = {name: importlib.metadata.version(name) for name in PACKAGES}
+    for name in only:
+        race, key = RACES[name], f"score/{name}"
+        runs = measuring.stored(machine).get(key, {}).get("runs", {})
+        for seed in range(FIRST_SEED, FIRST_SEED + (seeds or race.seeds)):
+            limit = math.inf
+            for entrant in race.entrants.values():
+                own = runs.setdefault(entrant.name, {})
+                stamp = _stamp(entrant)
+                if not _still_counts(own.get(str(seed)), stamp, limit):
+                    own[str(seed)] = timing.both_runs(name, entrant, seed, limit) | {"of": stamp}
+                    measuring.store(machine, key, {"runs": runs, "versions": versions})
+                    print(name, entrant.name, seed, own[str(seed)], flush=True)
+                run = own[str(seed)]
+                enough = run["first"] * (patience if entrant == race.ours else 1)
+                if entrant == race.ours or run["end"] == timing.REACHED:
+                    limit = min(limit, max(enough, _LEAST_PATIENCE_SECONDS))
+    speed_report.update()
+
+
+def _stamp(entrant: Entrant) -> str:
+    return provenance.code_digest() if entrant.library == "purerl" else repr(entrant)
+
+
+def _still_counts(run: dict | None, stamp: str, limit: float) -> bool:
+    if run is None or run["of"] != stamp:
+        return False
+    return run["end"] != timing.STOPPED or run["first"] >= limit * 0.8
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

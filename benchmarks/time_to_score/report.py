@@ -1,0 +1,85 @@
+"""The tables of the time to a score. Nothing here reads a file."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from benchmarks.time_to_score.races import RACES, Race
+from benchmarks.time_to_score.timing import BUDGET_SPENT, STOPPED
+
+Runs = Mapping[str, Mapping[str, Any]]  # By seed.
+WHICH = ("first", "second")
+
+
+def summary(rows: Mapping[str, Any]) -> Iterator[list[str]]:
+    """Each race against its fastest peer, and the geometric means."""
+    medians, any_bound = [], False
+    for race, runs in _measured(rows):
+        ours = runs[race.ours.name]
+        fastest = [_fastest(race, runs, which) for which in WHICH]
+        found = [ratio(ours, runs[peer], which) for peer, which in zip(fastest, WHICH, strict=True)]
+        medians.append([median for median, _ in found])
+        any_bound |= any(is_bound for _, is_bound in found)
+        peer = f"{fastest[0]}, {_seconds(runs[fastest[0]], 'first', with_range=False)}"
+        own = f"{race.ours.algorithm}, {_seconds(ours, 'first', with_range=False)}"
+        yield [_title(race), own, peer, *(_times(*each) for each in found)]
+    if medians:
+        means = np.exp(np.log(medians).mean(0))
+        yield ["Geometric mean", "", "", *(_times(mean, any_bound) for mean in means)]
+
+
+def details(rows: Mapping[str, Any]) -> Iterator[list[str]]:
+    for race, runs in _measured(rows):
+        for name, own in runs.items():
+            ends = [run["end"] for run in own.values()]
+            notes = [f"{ends.count(end)} {end}" for end in dict.fromkeys(sorted(ends))]
+            timesteps = np.median([run["timesteps"] for run in own.values()])
+            seconds = [_seconds(own, which) for which in WHICH]
+            title = _title(race) if name == race.ours.name else ""
+            yield [title, name, *seconds, f"{timesteps:,.0f}", ", ".join(notes)]
+
+
+def ratio(ours: Runs, peer: Runs, which: str) -> tuple[float, bool]:
+    """The median over seeds of the peer's time over ours, and whether it may be too low."""
+    seeds = [seed for seed in ours if seed in peer]
+    ratios = [peer[seed][which] / ours[seed][which] for seed in seeds]
+    return float(np.median(ratios)), _is_bound(ratios, [peer[seed] for seed in seeds])
+
+
+def _is_bound(values: Sequence[float], runs: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether the median would rise, had the runs that were stopped gone on."""
+    longer = np.where([run["end"] == STOPPED for run in runs], np.inf, values)
+    return bool(np.median(longer) > np.median(values))
+
+
+def _seconds(runs: Runs, which: str, *, with_range: bool = True) -> str:
+    values = [run[which] for run in runs.values()]
+    over = "over " if _is_bound(values, list(runs.values())) else ""
+    spent = sum(run["end"] == BUDGET_SPENT for run in runs.values()) > len(runs) / 2
+    text = f"{over}{np.median(values):.1f} s"
+    if with_range:
+        return f"{text} ({min(values):.1f} to {max(values):.1f})"
+    return f"{text}, without reaching it" if spent else text
+
+
+def _times(median: float, is_bound: bool) -> str:
+    return f"{'over ' if is_bound else ''}{median:.1f}x"
+
+
+def _fastest(race: Race, runs: Mapping[str, Runs], which: str) -> str:
+    names = [peer.name for peer in race.peers if runs.get(peer.name)]
+    return min(names, key=lambda name: ratio(runs[race.ours.name], runs[name], which))
+
+
+def _measured(rows: Mapping[str, Any]) -> Iterator[tuple[Race, Mapping[str, Runs]]]:
+    for name, race in RACES.items():
+        runs = {
+            key: own for key, own in rows.get(f"score/{name}", {}).get("runs", {}).items() if own
+        }
+        if len(runs) > 1:
+            yield race, runs
+
+
+def _title(race: Race) -> str:
+    return f"{race.task}, {race.score:g}"
