@@ -17,16 +17,16 @@ from purerl.configs.names import as_config
 from purerl.configs.release_defaults import with_release_defaults
 from purerl.core import method, off_policy
 from purerl.experiment import given
-from tests.storage import cases, cases_v2
+from tests.storage import cases, cases_v2, cases_v3
 
-CASES = cases.CASES | cases_v2.CASES
+CASES = cases.CASES | cases_v2.CASES | cases_v3.CASES
 WITH_POLICIES = [name for name in CASES if name != "own_algorithm"]
 
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stored")
-    for version in ("v1", "v2"):
+    for version in ("v1", "v2", "v3"):
         with tarfile.open(Path(__file__).parent / "samples" / f"{version}.tar.xz") as archive:
             archive.extractall(folder, filter="data")
     return folder
@@ -104,7 +104,7 @@ def test_half_finished_runs_resume_from_their_own_weights(stored, tmp_path, monk
         draw_batches_as_version_1(monkeypatch)
     out = shutil.copytree(stored / name / "half", tmp_path / "run")
     before = purerl.load_run(out).metrics
-    case = cases.CASES.get(name) or cases_v2.arguments(name, stored)
+    case = cases_v2.arguments(name, stored) if name in cases_v2.CASES else CASES[name]
     run = purerl.fit(**case, out=out, progress=False)
 
     assert run.finished
