@@ -1,0 +1,63 @@
+"""Write each notebook's first cell and Colab link: `python notebooks/first_cells.py`.
+
+They follow `Repository` under `[project.urls]` in pyproject.toml. While there is none, notebooks
+install from a clone beside them, and have no link.
+"""
+
+import re
+import tomllib
+from pathlib import Path
+
+import nbformat
+
+FOLDER = Path(__file__).parent
+_ALSO_NEEDED = {
+    "7_a_running_robot": '"gymnasium[mujoco]"',
+    "9_from_simulator_to_deployment": "jax2onnx onnxruntime",
+    "10_connect_four": "pgx",
+    "11_checking_a_device": "rejax",
+}
+_LINK = re.compile(r"\n\n\[Open in Colab\]\(.*\)")
+
+
+def first_cell(name: str, url: str | None) -> str:
+    fetch = f"!git clone --quiet {url} purerl" if url else "# First upload a clone called purerl."
+    return f"""\
+import importlib.metadata
+
+if not any(importlib.metadata.distributions(name="purerl")):
+    {fetch}
+    # What is installed keeps its version: a newer jax would lose its GPU or TPU plugin.
+    %pip list --format=freeze > installed.txt
+    %pip install --quiet --constraint installed.txt ./purerl {_ALSO_NEEDED.get(name, "pygame")}"""
+
+
+def linked(title: str, path: Path, url: str | None) -> str:
+    """Colab opens notebooks only from GitHub."""
+    title, on_github = (
+        _LINK.sub("", title),
+        re.fullmatch(r"https://github.com/(.+?)(\.git|/)?", url or ""),
+    )
+    if not on_github:
+        return title
+    link = (
+        f"https://colab.research.google.com/github/{on_github[1]}/blob/main/notebooks/{path.name}"
+    )
+    return f"{title}\n\n[Open in Colab]({link})"
+
+
+def repository() -> str | None:
+    project = tomllib.loads((FOLDER.parent / "pyproject.toml").read_text())["project"]
+    return project.get("urls", {}).get("Repository")
+
+
+def rewritten(path: Path, url: str | None) -> nbformat.NotebookNode:
+    notebook = nbformat.read(path, as_version=4)
+    install, title = notebook.cells[:2]
+    install.source, title.source = first_cell(path.stem, url), linked(title.source, path, url)
+    return notebook
+
+
+if __name__ == "__main__":
+    for each in FOLDER.glob("*.ipynb"):
+        nbformat.write(rewritten(each, repository()), each)
