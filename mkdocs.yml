@@ -19,21 +19,9 @@ markdown_extensions:
   - toc: {permalink: true}
 plugins:
   - search
-  - mkdocstrings:
-      handlers:
-        python:
-          options:
-            extensions: [docs/docstring_style.py]
-            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
-            docstring_section_style: list
-            heading_level: 3
-            members: false
-            separate_signature: true
-            show_bases: false
-            show_root_heading: true
-            show_source: false
 nav:
   - index.md
+  - getting_started.md
   - Guides:
       - choosing.md
       - defaults.md
@@ -60,6 +48,7 @@ nav:
       - accelerators.md
   - Reference:
       - api.md
+      - glossary.md
       - configs.md
       - performance.md
       - results.md

@@ -29,6 +29,8 @@ def update() -> None:
                 blocks.setdefault(name, []).append(f"{title}\n\n{table(header, rows)}")
     fill(DOCS / "performance.md", {name: "\n\n".join(parts) for name, parts in blocks.items()})
     fill(ROOT / "README.md", {name: parts[0] for name, parts in blocks.items()})
+    if raced := [each["rows"] for each in machines if any(time_to_score.summary(each["rows"]))]:
+        time_to_score.chart(raced[0]).savefig(DOCS / "images/time_to_score.png")
 
 
 def fast_paths(rows: Rows) -> Iterator[list[str]]:

@@ -7,7 +7,6 @@ from purerl.core import continuous, defaults, off_policy, on_policy
 from purerl.core.algorithm import Algorithm, Setup
 from purerl.core.buffers import Buffer, Sample, UniformBuffer
 from purerl.core.config import (
-    Activation,
     ActorCriticConfig,
     Config,
     ContinuousConfig,

@@ -2,7 +2,6 @@ import contextlib
 import doctest
 import importlib
 import inspect
-import operator
 import re
 from pathlib import Path
 
@@ -11,14 +10,14 @@ import numpy as np
 import pytest
 
 import purerl
-from docs import config_tables
+from docs import api_reference, config_tables
 from purerl.algorithms import CONFIGS
 from tests.toys import KEY, small
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 REFERENCE = ROOT / "docs/api.md"
-TRAIN_FOR_LONG = ("README.md", "extending.md", "studies.md")
+TRAIN_FOR_LONG = ("README.md", "getting_started.md", "extending.md", "studies.md")
 
 
 def samples(page, language):
@@ -51,8 +50,7 @@ def test_code_samples_run(page, tmp_path, monkeypatch, request):
     exec("\n".join(samples(page, "python")), names)
     assert names["purerl"] is purerl
     if page.name == "README.md":
-        for result in (names["results"], names["run"]):
-            assert (np.nanmean(result.metrics["episode_return"][..., -5:], -1) > 450).all()
+        assert (np.nanmean(names["results"].metrics["episode_return"][..., -5:], -1) > 450).all()
 
 
 def test_the_sample_config_loads(tmp_path):
@@ -77,7 +75,8 @@ def test_every_metric_is_described(algorithm):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\(([^)#]+)", page.read_text())
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    links = re.findall(r"\]\(([^)#]+)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
@@ -96,14 +95,12 @@ def test_examples_in_docstrings_run(source, preamble, monkeypatch):
 
 
 def in_the_reference():
-    """Each entry's dotted name and object, with the members that it lists."""
-    entries = re.findall(r"::: (\S+)(?:\s+options:\s+members: \[(.*)\])?", REFERENCE.read_text())
-    names = [
-        full
-        for name, members in entries
-        for full in (name, *(f"{name}.{member}" for member in re.findall(r"\w+", members)))
-    ]
-    return {name: operator.attrgetter(name.removeprefix("purerl."))(purerl) for name in names}
+    sections = map(api_reference.entries, api_reference.SECTIONS)
+    return {name: entry for section in sections for name, entry in section}
+
+
+def test_the_reference_is_current():
+    assert api_reference.text() in REFERENCE.read_text()
 
 
 def test_the_reference_has_every_public_name():

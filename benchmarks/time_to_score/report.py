@@ -1,9 +1,10 @@
-"""The tables of the time to a score. Nothing here reads a file."""
+"""The tables and the chart of the time to a score. Nothing here reads a file."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from benchmarks.time_to_score.races import RACES, Race
 from benchmarks.time_to_score.timing import BUDGET_SPENT, STOPPED
@@ -38,6 +39,31 @@ def details(rows: Mapping[str, Any]) -> Iterator[list[str]]:
             seconds = [_seconds(own, which) for which in WHICH]
             title = _title(race) if name == race.ours.name else ""
             yield [title, name, *seconds, f"{timesteps:,.0f}", ", ".join(notes)]
+
+
+def chart(rows: Mapping[str, Any]) -> Figure:
+    """First runs. The bar of a peer that was stopped, or never got there, is hatched."""
+    measured = list(_measured(rows))
+    figure = Figure(figsize=(8, 1 + 0.4 * len(measured)), dpi=100, layout="constrained")
+    ax = figure.subplots()
+    for place, (race, runs) in enumerate(measured):
+        sides = {"purerl": race.ours.name, "fastest peer": _fastest(race, runs, "first")}
+        for index, (label, name) in enumerate(sides.items()):
+            seconds = np.median([run["first"] for run in runs[name].values()])
+            text = _seconds(runs[name], "first", with_range=False)
+            style = {"color": f"C{index}", "hatch": None if text == f"{seconds:.1f} s" else "//"}
+            bar = ax.barh(
+                place + 0.4 * index - 0.2, seconds, 0.38, **style, label=label * (not place)
+            )
+            ax.bar_label(bar, [f"{name}: {text}" if index else text], padding=3, size=7)
+    titles = [f"{race.ours.algorithm}: {_title(race)}" for race, _ in measured]
+    ax.set_yticks(range(len(measured)), titles, size=8)
+    ax.set_xlabel("seconds from a new process to the score")
+    ax.margins(x=0.45, y=0.02)
+    ax.invert_yaxis()
+    ax.legend(frameon=False)
+    ax.spines[["top", "right"]].set_visible(False)
+    return figure
 
 
 def ratio(ours: Runs, peer: Runs, which: str) -> tuple[float, bool]:

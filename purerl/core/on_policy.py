@@ -154,10 +154,10 @@ def learn(
     (learner, statistics, running_return), raw_obs, alive = agent, steps.obs, steps.obs.alive
 
     # Normalise observations and rewards, and fit the critic's units to the rewards.
-    as_input, late = partial(network_input, spec, statistics.observations), _unchanged
-    if _holds_screens(raw_obs):
-        as_input, late = late, as_input  # They stay bytes until a few are read.
-    steps = steps._replace(obs=as_input(steps.obs), next_obs=as_input(steps.next_obs))
+    as_input: Encode = partial(network_input, spec, statistics.observations)
+    if not _holds_screens(raw_obs):  # Those stay bytes until a few of them are read.
+        steps = steps._replace(obs=as_input(steps.obs), next_obs=as_input(steps.next_obs))
+        as_input = _unchanged
     if config.normalize_rewards:
         steps, statistics, running_return = _scale_rewards(steps, statistics, running_return, parts)
     if isinstance(moments := statistics.returns, RewardMoments):
@@ -169,7 +169,7 @@ def learn(
     units = statistics.value_units(config)
 
     # Estimate advantages. The critic's units may follow its targets instead.
-    output, valued = value_steps(learner.params, units, steps, parts.network, late)
+    output, valued = value_steps(learner.params, units, steps, parts.network, as_input)
     advantage, returns = target(valued, config)
     if config.normalize_values and isinstance(moments, Moments):
         statistics = statistics._replace(returns=moments.update(returns, alive, replicas))
@@ -187,13 +187,13 @@ def learn(
         return Batch(steps.obs, steps.action, steps.log_prob, output, advantage, targets)
 
     def recomputed(learner: TrainState) -> Batch:
-        _, valued = value_steps(learner.params, units, steps, parts.network, late)
+        _, valued = value_steps(learner.params, units, steps, parts.network, as_input)
         return as_batch(*target(valued, config))
 
     # Update on each minibatch of each epoch.
     refresh = recomputed if config.recompute_advantages else None
     batch = as_batch(advantage, returns)
-    learner, metrics = epochs(update, learner, batch, steps, key, parts, refresh, late)
+    learner, metrics = epochs(update, learner, batch, steps, key, parts, refresh, as_input)
 
     values, reported = (
         ("value", *(f"value/{name}" for name in spec.agent_names)),

@@ -135,7 +135,8 @@ def _all_devices(plan: Plan) -> Sequence[jax.Device]:
 @functools.cache
 def _one_a_core() -> Sequence[jax.Device]:
     """From a client of their own, as JAX's cannot gain devices once it has started."""
-    return xla_client.make_cpu_client(num_devices=cores.count()).devices()
+    client: Any = xla_client.make_cpu_client(num_devices=cores.count())
+    return client.devices()
 
 
 def is_cpu(mesh: Mesh) -> bool:
