@@ -84,7 +84,7 @@ scorecard: .venv-suites/installed
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet uv
 	$(@D)/bin/uv pip install --quiet --compile-bytecode --python $(@D) --editable '.[suites,onnx,render]' \
-		hypothesis ipykernel nbclient pytest tyro
+		hypothesis ipykernel nbclient pytest rejax tyro
 	touch $@
 
 # Apart from .venv, where a CUDA plugin would take over, or warn in, every other target.

@@ -11,25 +11,29 @@ from pathlib import Path
 import nbformat
 
 FOLDER = Path(__file__).parent
+# A module that the notebook needs, and what installs it.
 _ALSO_NEEDED = {
-    "7_a_running_robot": '"gymnasium[mujoco]"',
-    "9_from_simulator_to_deployment": "jax2onnx onnxruntime",
-    "10_connect_four": "pgx",
-    "11_checking_a_device": "rejax",
+    "7_a_running_robot": ("mujoco", "gymnasium[mujoco]"),
+    "9_from_simulator_to_deployment": ("jax2onnx", "jax2onnx onnxruntime"),
+    "10_connect_four": ("pgx", "pgx"),
+    "11_checking_a_device": ("rejax", "rejax"),
 }
 _LINK = re.compile(r"\n\n\[Open in Colab\]\(.*\)")
 
 
 def first_cell(name: str, url: str | None) -> str:
-    fetch = f"!git clone --quiet {url} purerl" if url else "# First upload a clone called purerl."
+    module, packages = _ALSO_NEEDED.get(name, ("pygame", "pygame"))
+    fetch = f"![ -d purerl ] || git clone --quiet {url} purerl"
     return f"""\
-import importlib.metadata
+from importlib import metadata, util
 
-if not any(importlib.metadata.distributions(name="purerl")):
-    {fetch}
+missing = "" if any(metadata.distributions(name="purerl")) else "./purerl"
+missing += "" if util.find_spec("{module}") else " {packages}"
+if missing:
+    {fetch if url else "# First upload a clone of the repository, called purerl."}
     # What is installed keeps its version: a newer jax would lose its GPU or TPU plugin.
     %pip list --format=freeze > installed.txt
-    %pip install --quiet --constraint installed.txt ./purerl {_ALSO_NEEDED.get(name, "pygame")}"""
+    %pip install --quiet --constraint installed.txt {{missing}}"""
 
 
 def linked(title: str, path: Path, url: str | None) -> str:

@@ -1,5 +1,6 @@
 """The time to a score: `python -m benchmarks.time_to_score`. Run nothing else meanwhile."""
 
+import hashlib
 import importlib.metadata
 import math
 
@@ -7,7 +8,7 @@ import tyro
 
 from benchmarks import measuring, provenance, speed_report
 from benchmarks.time_to_score import timing
-from benchmarks.time_to_score.races import RACES, Entrant
+from benchmarks.time_to_score.races import RACES, Entrant, Race
 
 FIRST_SEED = 9000  # No default was chosen on these.
 PACKAGES = ("jax", "rejax", "stable-baselines3", "sb3-contrib", "sbx-rl", "torch", "gymnasium")
@@ -34,7 +35,7 @@ def main(
             limit = math.inf
             for entrant in race.entrants.values():
                 own = runs.setdefault(entrant.name, {})
-                stamp = _stamp(entrant)
+                stamp = _stamp(race, entrant, versions)
                 if not _still_counts(own.get(str(seed)), stamp, limit):
                     own[str(seed)] = timing.both_runs(name, entrant, seed, limit) | {"of": stamp}
                     measuring.store(machine, key, {"runs": runs, "versions": versions})
@@ -46,8 +47,11 @@ def main(
     speed_report.update()
 
 
-def _stamp(entrant: Entrant) -> str:
-    return provenance.code_digest() if entrant.library == "purerl" else repr(entrant)
+def _stamp(race: Race, entrant: Entrant, versions: dict[str, str]) -> str:
+    """Of all that a run's time depends on."""
+    code = provenance.code_digest() if entrant.runs_in_purerl else None
+    rules = race._replace(ours=entrant, peers=(), seeds=0)
+    return hashlib.sha256(repr((rules, versions, code)).encode()).hexdigest()[:12]
 
 
 def _still_counts(run: dict | None, stamp: str, limit: float) -> bool:

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 K, M = 1000, 1_000_000
-REJAX, SB3, CONTRIB, SBX, JAXMARL = "Rejax", "Stable-Baselines3", "sb3-contrib", "sbx", "JaxMARL"
+REJAX, SB3, CONTRIB, SBX = "Rejax", "Stable-Baselines3", "sb3-contrib", "sbx"
+JAXMARL = "purerl at JaxMARL's settings for"
 
 
 class Entrant(NamedTuple):
@@ -22,6 +23,10 @@ class Entrant(NamedTuple):
     @property
     def name(self) -> str:
         return f"{self.library} {self.algorithm}"
+
+    @property
+    def runs_in_purerl(self) -> bool:
+        return self.library in ("purerl", JAXMARL)
 
 
 class Race(NamedTuple):

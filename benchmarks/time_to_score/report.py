@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.time_to_score.races import RACES, Race
-from benchmarks.time_to_score.timing import BUDGET_SPENT, STOPPED
+from benchmarks.time_to_score.timing import BUDGET_SPENT, REACHED, STOPPED
 
 Runs = Mapping[str, Mapping[str, Any]]  # By seed.
 WHICH = ("first", "second")
@@ -70,6 +70,8 @@ def ratio(ours: Runs, peer: Runs, which: str) -> tuple[float, bool]:
     """The median over seeds of the peer's time over ours, and whether it may be too low."""
     seeds = [seed for seed in ours if seed in peer]
     ratios = [peer[seed][which] / ours[seed][which] for seed in seeds]
+    # Ours may have the smaller budget, and spending that sooner is no win.
+    ratios = np.minimum(ratios, [np.inf if ours[seed]["end"] == REACHED else 1 for seed in seeds])
     return float(np.median(ratios)), _is_bound(ratios, [peer[seed] for seed in seeds])
 
 
@@ -82,11 +84,11 @@ def _is_bound(values: Sequence[float], runs: Sequence[Mapping[str, Any]]) -> boo
 def _seconds(runs: Runs, which: str, *, with_range: bool = True) -> str:
     values = [run[which] for run in runs.values()]
     over = "over " if _is_bound(values, list(runs.values())) else ""
-    spent = sum(run["end"] == BUDGET_SPENT for run in runs.values()) > len(runs) / 2
+    spent = sum(run["end"] == BUDGET_SPENT for run in runs.values())
     text = f"{over}{np.median(values):.1f} s"
     if with_range:
         return f"{text} ({min(values):.1f} to {max(values):.1f})"
-    return f"{text}, without reaching it" if spent else text
+    return f"{text} ({spent} of {len(runs)} seeds fell short)" if spent else text
 
 
 def _times(median: float, is_bound: bool) -> str:

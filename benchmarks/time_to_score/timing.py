@@ -32,7 +32,7 @@ class Trial(NamedTuple):
 def both_runs(race: str, entrant: races.Entrant, seed: int, limit: float) -> dict[str, Any]:
     """The seconds of a first run, and of a second that has the first's compilation cache."""
     with tempfile.TemporaryDirectory() as cache:
-        variables = measuring.user_variables(cache, is_purerl=_runs_in_purerl(entrant))
+        variables = measuring.user_variables(cache, is_purerl=entrant.runs_in_purerl)
         first = trial(race, entrant.name, seed, variables, limit)
         second = first.seconds  # PyTorch compiles nothing.
         if entrant.library not in (races.SB3, races.CONTRIB):
@@ -87,7 +87,3 @@ def trial(
     if status:
         raise subprocess.CalledProcessError(status, command)
     return Trial(BUDGET_SPENT, evaluations[-1].seconds, evaluations)
-
-
-def _runs_in_purerl(entrant: races.Entrant) -> bool:
-    return entrant.library in ("purerl", races.JAXMARL)

@@ -14,7 +14,11 @@ from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 MOST_BYTES = 2**28
 _OBJECTS_TO_COLLECT = 100_000
-_CACHE_ERROR = re.compile("Error (reading|writing) persistent compilation cache")
+# An entry that cannot be decoded, or that lacks its record of use. Not a busy lock or a full disk.
+_DAMAGE = re.compile(
+    "Error (reading persistent compilation cache entry for '[^']*': (?!Timeout|OSError|Permission)"
+    "|writing persistent compilation cache entry for '[^']*': FileNotFoundError)"
+)
 
 
 @contextlib.contextmanager
@@ -33,6 +37,7 @@ def cached() -> Iterator[None]:
         "jax_compilation_cache_dir": str(folder),
         "jax_compilation_cache_max_size": MOST_BYTES,
         "jax_persistent_cache_min_compile_time_secs": 0,
+        "jax_persistent_cache_enable_xla_caches": "none",  # Those have no bound.
     }
     before = {name: chosen[name] for name in settings}
     _configure(settings)
@@ -78,12 +83,12 @@ def _healing(folder: Path) -> Iterator[None]:
         show = warnings.showwarning
 
         def heal_or_show(message: Warning | str, *where: Any) -> None:
-            if not _CACHE_ERROR.match(str(message)):
+            if not _DAMAGE.match(str(message)):
                 return show(message, *where)
             for entry in [*folder.glob("*-cache"), *folder.glob("*-atime")]:
                 with contextlib.suppress(OSError):
                     entry.unlink()
 
-        warnings.filterwarnings("always", _CACHE_ERROR.pattern)
+        warnings.filterwarnings("always", _DAMAGE.pattern)
         warnings.showwarning = heal_or_show  # type: ignore[assignment]
         yield

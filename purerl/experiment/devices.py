@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import faulthandler
 import functools
+import math
 import re
 import sys
 import threading
@@ -20,6 +21,7 @@ from jax.sharding import Mesh
 from jaxlib import xla_client
 
 from purerl import cores, fields
+from purerl.envs.host.maker import SUBPROCESSES
 from purerl.experiment.plan import Plan
 
 RUNS, REPLICAS = "runs", "replicas"
@@ -120,15 +122,20 @@ def make_mesh(plan: Plan, devices: Sequence[jax.Device] | None) -> Mesh:
             "purerl.use_all_cores(n), or pass --cpu-devices"
         )
     grid = np.array(devices).reshape(-1, plan.data_parallel)
-    # Every process must own a part of the mesh, but one process need not fill idle devices.
-    return Mesh(grid if jax.process_count() > 1 else grid[: plan.size], (RUNS, REPLICAS))
+    if jax.process_count() > 1:  # Each must own a part of the mesh.
+        return Mesh(grid, (RUNS, REPLICAS))
+    # Runs are repeated to fill devices evenly, so the fewest that finish as soon are best.
+    runs_each = math.ceil(plan.size / len(grid))
+    return Mesh(grid[: math.ceil(plan.size / runs_each)], (RUNS, REPLICAS))
 
 
 def _all_devices(plan: Plan) -> Sequence[jax.Device]:
     """JAX's, unless it has one for a whole CPU only because nobody has asked for more."""
     found = jax.devices()
     is_unasked = jax.config.values["jax_num_cpu_devices"] < 0 and found[0].platform == "cpu"
-    has_work = plan.size * plan.data_parallel > 1
+    # Each device would start subprocesses of its own, which already share out the cores.
+    spreads_runs = plan.size > 1 and not plan.config.env_kwargs.get(SUBPROCESSES)
+    has_work = spreads_runs or plan.data_parallel > 1
     return _one_a_core() if is_unasked and len(found) == 1 and has_work else found
 
 

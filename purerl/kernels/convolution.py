@@ -43,6 +43,9 @@ def _as_matrix_product(images: Array, kernel: Array) -> Array:
 
 def _a_few_at_a_time(images: Array, kernel: Array) -> Array:
     """Their patches then stay in the cache."""
+    # Inside shard_map, this makes both vary over the same axes, as JAX's own operations do.
+    either = jax.lax.stop_gradient(images[0, 0, 0, 0] + kernel[0, 0, 0, 0])
+    images, kernel = jnp.where(True, images, either), jnp.where(True, kernel, either)
     if len(images) % _IMAGES_AT_ONCE:
         return _large.bind(images, kernel)
     groups = images.reshape(-1, _IMAGES_AT_ONCE, *images.shape[1:])

@@ -23,7 +23,7 @@ def test_a_race_is_judged_by_the_median_ratio_to_its_fastest_peer():
     rows = {"score/ppo-cartpole": {"runs": cartpole}, "score/pqn-breakout": {"runs": breakout}}
     first, second, means = report.summary(rows)
     assert first[1:] == ["PPO, 3.0 s", "Stable-Baselines3 PPO, 5.0 s", "2.0x", "3.0x"]
-    assert second[2:4] == ["Rejax PQN, 16.0 s, without reaching it", "8.0x"]
+    assert second[2:4] == ["Rejax PQN, 16.0 s (3 of 3 seeds fell short)", "8.0x"]
     assert means[3] == "4.0x"
 
 
@@ -31,6 +31,10 @@ def test_a_race_is_judged_by_the_median_ratio_to_its_fastest_peer():
 def test_a_ratio_is_a_bound_only_if_a_stopped_run_could_raise_it(stopped, is_bound):
     ends = [STOPPED if seed == stopped else REACHED for seed in range(3)]
     assert report.ratio(runs(2, 2, 2), runs(4, 6, 8, ends=ends), "first") == (3, is_bound)
+
+
+def test_falling_short_sooner_is_no_win():
+    assert report.ratio(runs(2, 2, 2, ends=[BUDGET_SPENT] * 3), runs(4, 6, 8), "first")[0] == 1
 
 
 def test_a_second_run_that_was_cut_short_goes_on_as_the_first_did():

@@ -14,7 +14,9 @@ from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 from benchmarks.measuring import ROOT, user_variables
 from benchmarks.waiting_worker import covered
-from purerl.experiment import compilation
+from purerl.experiment import compilation, devices
+from purerl.experiment.plan import Plan
+from tests.toys import small
 
 ON_ALL_CORES = """
 import sys, jax, purerl
@@ -80,9 +82,20 @@ def test_a_damaged_entry_is_replaced_in_silence(cache, kept):
     assert entry.stat().st_size > 100
 
 
-def test_other_warnings_are_still_shown(cache):
-    with pytest.warns(UserWarning, match="mine"), compilation.cached():
-        warnings.warn("mine", stacklevel=1)
+@pytest.mark.parametrize(
+    "message", ["mine", "Error reading persistent compilation cache entry for 'f': Timeout: busy"]
+)
+def test_other_warnings_are_shown_and_cost_no_entry(cache, message):
+    tripled()
+    with pytest.warns(UserWarning, match=message), compilation.cached():
+        warnings.warn(message, stacklevel=1)
+    assert any(cache.glob("*-cache"))
+
+
+@pytest.mark.parametrize(("seeds", "used"), [(1, 1), (4, 4), (5, 3), (8, 4), (9, 3)])
+def test_no_device_is_used_that_would_only_repeat_runs(seeds, used):
+    plan = Plan.checked(small("a2c"), seeds, None, 1)
+    assert devices.make_mesh(plan, jax.devices()[:4]).size == used
 
 
 def test_the_cache_stays_within_its_size(cache, monkeypatch):

@@ -93,6 +93,18 @@ def test_the_fast_convolution_agrees_with_linen(side, channels, features):
     assert_close(value_and_gradients(convolve, *inputs), value_and_gradients(theirs, *inputs))
 
 
+def test_a_large_convolutions_gradient_is_summed_over_shards():
+    def gradient(images, kernel):
+        return jax.grad(lambda kernel: jnp.sin(convolve(images, kernel)).sum())(kernel)
+
+    inputs = normal(4, 20, 21, 8) / 8, normal(3, 2, 8, 5) / 8
+    mesh = jax.sharding.Mesh(jax.devices()[:2], ("data",))
+    sharded = jax.shard_map(
+        gradient, mesh=mesh, in_specs=(jax.P("data"), jax.P()), out_specs=jax.P()
+    )
+    assert_close(jax.jit(sharded)(*inputs), gradient(*inputs), 1e-3)
+
+
 @pytest.mark.parametrize("axes", [(0, 0), (None, 0), (0, None)])
 def test_a_large_convolution_is_mapped_over_seeds(axes):
     def plain(images, kernel):

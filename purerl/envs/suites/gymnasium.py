@@ -39,7 +39,8 @@ def make(name: str, kwargs: Mapping[str, object], params: EnvParams) -> Env:
             extras.require(engine, "gymnasium")
     # MuJoCo lets other threads run while it simulates, and these copies share nothing.
     in_threads = str(spec.entry_point).startswith(_MUJOCO) and not spec.additional_wrappers
-    threads = min(cores.count(), _MOST_THREADS) if in_threads and SUBPROCESSES not in kwargs else 1
+    in_threads &= not (kwargs.get(SUBPROCESSES) or kwargs.get("render_mode"))
+    threads = min(cores.count(), _MOST_THREADS) if in_threads else 1
     maker = Maker(functools.partial(gymnasium.make, spec), kwargs)
     return on_host(maker, functools.partial(Copies, threads=threads), params)
 
