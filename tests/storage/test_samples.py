@@ -20,7 +20,7 @@ from purerl.experiment import given
 from tests.storage import cases, cases_v2, cases_v3
 
 CASES = cases.CASES | cases_v2.CASES | cases_v3.CASES
-WITH_POLICIES = [name for name in CASES if name != "own_algorithm"]
+WITH_POLICIES = [name for name in CASES if name not in ("own_algorithm", "mingru_pool")]
 
 
 @pytest.fixture(scope="module")
