@@ -49,7 +49,9 @@ def compare(workload: Workload) -> dict[str, Any]:
         train = jax.vmap(purerl.make_train(config))
         rates["vmap"], costs["vmap"] = measuring.compiled(train, seeds, config.total_timesteps)
     if seeds > 1:
-        rates["fit"] = functools.partial(measuring.fit_rate, config, seeds)
+        # The peers never stop for the host. `overhead` measures what that costs.
+        one_log = dataclasses.replace(config, num_logs=1)
+        rates["fit"] = functools.partial(measuring.fit_rate, one_log, seeds)
     configs = {
         name: dataclasses.replace(config, total_timesteps=timesteps)
         for name, timesteps in workload.peers.items()
