@@ -8,15 +8,14 @@ import json
 import os
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmarks import workers
 from purerl.algorithms import CONFIGS
 
-ROOT = Path(__file__).parents[2]
 _MAIN = ["a2c", "qrdqn", "ippo"]
 _LOOPS = "--xla_gpu_enable_command_buffer=+WHILE"
 GRAPHS = {
@@ -61,16 +60,10 @@ def findings(part: Part, deadline: float) -> Iterator[dict[str, Any]]:
         json.dumps(part.argument),
     ]
     flags = {"XLA_FLAGS": f"{os.environ.get('XLA_FLAGS', '')} {part.flags}".strip()}
-    with subprocess.Popen(command, cwd=ROOT, env=os.environ | flags, stdout=subprocess.PIPE) as run:
-        timer = threading.Timer(max(deadline - time.monotonic(), 0), run.kill)
-        timer.start()
-        try:
-            yield from (json.loads(line) for line in run.stdout if line.startswith(b"{"))
-            status = run.wait()
-        finally:
-            timer.cancel()
-            run.kill()
-    if status:
+    try:
+        yield from workers.reports(command, os.environ | flags, max(deadline - time.monotonic(), 0))
+    except subprocess.CalledProcessError as error:
+        status = error.returncode
         cause = "out of time; raise --minutes" if time.monotonic() >= deadline else f"exit {status}"
         yield {"name": f"{part.name} did not finish", "passed": False, "detail": cause}
 

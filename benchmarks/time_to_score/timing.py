@@ -1,16 +1,15 @@
 """Timing a worker from the start of its process to the first evaluation that reaches the score."""
 
-import json
+import contextlib
 import math
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from benchmarks import measuring
+from benchmarks import measuring, workers
 from benchmarks.time_to_score import races
 
 REACHED, BUDGET_SPENT, STOPPED = "reached", "budget spent", "stopped"
@@ -64,26 +63,17 @@ def trial(
     """The worker is stopped after `limit` seconds, or at its first evaluation after `enough`."""
     command = [sys.executable, "-m", "benchmarks.time_to_score.worker", race, entrant, str(seed)]
     evaluations, started = [], time.time()
-    with subprocess.Popen(
-        command, cwd=measuring.ROOT, env=variables, stdout=subprocess.PIPE
-    ) as run:
-        timer = threading.Timer(min(limit, threading.TIMEOUT_MAX), run.kill)
-        timer.start()
-        try:
-            for line in (line for line in run.stdout if line.startswith(b"{")):
-                found = json.loads(line)
+    try:
+        with contextlib.closing(workers.reports(command, variables, limit)) as reports:
+            for found in reports:
                 now = Evaluation(found["at"] - started, found["timesteps"], found["score"])
                 evaluations.append(now)
                 if now.score >= races.RACES[race].score:
                     return Trial(REACHED, now.seconds, evaluations)
                 if now.seconds > enough:
                     return Trial(STOPPED, now.seconds, evaluations)
-            status = run.wait()
-        finally:
-            timer.cancel()
-            run.kill()
-    if time.time() - started >= limit:
+    except subprocess.CalledProcessError:
+        if time.time() - started < limit:
+            raise
         return Trial(STOPPED, limit, evaluations)
-    if status:
-        raise subprocess.CalledProcessError(status, command)
     return Trial(BUDGET_SPENT, evaluations[-1].seconds, evaluations)

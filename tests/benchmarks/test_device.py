@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from benchmarks.device import checks
-from benchmarks.device.__main__ import ROOT, Part, findings, parts
+from benchmarks.device.__main__ import Part, findings, parts
+from benchmarks.measuring import ROOT
 from purerl.algorithms import CONFIGS
 
 
