@@ -37,7 +37,7 @@ PRESETS = {
     ("qmix", _SPREAD): Preset(""),
     ("vdn", "SMAX_3m"): Preset(""),
     ("ppo", _LANDER): Preset("On v2: 242 (SB3 zoo)"),
-    ("pqn", "atari:Pong"): Preset("18 (Tianshou's QR-DQN, 0.9M; CleanRL's PQN, 1.6M)"),
+    ("pqn", "atari:Pong"): Preset("18 (Tianshou's QR-DQN, 0.9M; CleanRL's PQN, 1.6M)", 2000),
     ("ippo", "pettingzoo:mpe2.simple_spread_v4"): Preset(""),
     ("ppo", "craftax:Craftax-Classic-Symbolic-v1"): Preset("4.2, on Crafter"),
     ("iqn", "CartPole-v1"): Preset(""),

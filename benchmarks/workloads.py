@@ -135,6 +135,12 @@ WORKLOADS = {
         {PLAIN: 40_000, REJAX: 3_000, JAXNASIUM: 3_000},
     ),
     "qrdqn": Workload("QR-DQN, 20 quantiles, 1 seed", _QUANTILES, 1, {CONTRIB: 4_000}),
+    "qrdqn4": Workload(
+        "QR-DQN, 20 quantiles, 4 seeds",
+        dataclasses.replace(_QUANTILES, total_timesteps=20_000),
+        4,
+        {},
+    ),
     "qrdqn200": Workload(
         "QR-DQN, 200 quantiles, 1 seed",
         dataclasses.replace(_QUANTILES, total_timesteps=10_000, num_quantiles=200),
@@ -314,14 +320,21 @@ COUNTED = {
 
 
 def flops_per_timestep(config: Any) -> float | None:
-    """Useful work of an actor-critic MLP: `2 * multiply-adds * (3 * epochs + 1)` a sample."""
-    if getattr(config, "torso_sizes", None) != () or ":" in config.env:
+    """Useful work of an actor-critic's or QR-DQN's MLP. A gradient counts as three passes."""
+    has_quantiles = isinstance(config, purerl.QRDQNConfig)
+    if not (has_quantiles or getattr(config, "torso_sizes", None) == ()) or ":" in config.env:
         return None
     spec = purerl.make_algorithm(config).env.spec
+    if has_quantiles:
+        samples = config.batch_size * config.updates_per_iteration / config.timesteps_per_iteration
+        # A sample also takes a pass of the target network.
+        heads, passes = [spec.actions.width * config.num_quantiles], 4 * samples + 1
+    else:
+        heads, passes = [spec.actions.width, 1], 3 * config.num_epochs + 1
     inputs = spec.fields[0].shape[0] + len(spec.agents)
     multiply_adds = sum(
         rows * columns
-        for outputs in (spec.actions.width, 1)
+        for outputs in heads
         for rows, columns in itertools.pairwise((inputs, *config.hidden_sizes, outputs))
     )
-    return 2 * multiply_adds * (3 * config.num_epochs + 1) * max(len(spec.agents), 1)
+    return 2 * multiply_adds * passes * max(len(spec.agents), 1)

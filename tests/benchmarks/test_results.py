@@ -6,6 +6,7 @@ import pytest
 import purerl
 from benchmarks import measuring, provenance, scores, speed_report
 from benchmarks.fast_paths import FAST_PATHS
+from benchmarks.workloads import WORKLOADS, flops_per_timestep
 
 MACHINE = {"device": "Some CPU", "cores": 2, "jax": "0.1", "flax": "1"}
 
@@ -69,3 +70,14 @@ def test_a_score_is_reused_only_for_its_own_config_seeds_and_code():
     assert not scores.is_current(result, config, 6)
     assert not scores.is_current(result, purerl.A2CConfig(gamma=0.5), 5)
     assert not scores.is_current(result | {"code": "earlier"}, config, 5)
+
+
+@pytest.mark.parametrize(
+    ("name", "multiply_adds", "passes"),
+    [
+        ("a2c", 2 * (4 * 64 + 64 * 64) + 64 * 2 + 64, 4),
+        ("qrdqn", 4 * 128 + 128 * 128 + 128 * 2 * 20, 4 * 256 / 10 + 1),
+    ],
+)
+def test_useful_work_by_hand(name, multiply_adds, passes):
+    assert flops_per_timestep(WORKLOADS[name].config) == pytest.approx(2 * multiply_adds * passes)

@@ -1,12 +1,12 @@
 format_version: 1
 algorithm: pqn
 env: atari:Pong
-total_timesteps: 1_500_000
+total_timesteps: 2_000_000
 num_envs: 16
 num_steps: 32
 num_minibatches: 8
 learning_rate: 0.0003
-learning_rate_end_factor: 0.2
+learning_rate_end_factor: 0
 q_lambda: 0.8
 epsilon_end: 0.01
 epsilon_decay_timesteps: 200_000
