@@ -131,7 +131,9 @@ def learn(
         steps, parts = steps._replace(value=units.value(outputs)), parts.in_units(units)
     targets = target(_valued(agent, steps, network, units), config)
 
-    def on_rows(learner: TrainState, batch: Any, parts: Parts) -> tuple[TrainState, Metrics]:
+    def on_rows(
+        learner: TrainState, batch: on_policy.Batch, parts: Parts
+    ) -> tuple[TrainState, Metrics]:
         return update(learner, batch.as_transitions(), parts)
 
     # Observations are encoded a minibatch at a time, so that images stay bytes until then.

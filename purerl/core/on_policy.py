@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
 
 from purerl.core.algorithm import Algorithm, Setup
 from purerl.core.config import ActorCriticConfig
@@ -43,7 +44,6 @@ from purerl.types import Carry, Key, Metrics, Params, PyTree
 __all__ = ["ActorCriticState", "Batch", "build", "epochs", "make_parts", "method"]
 
 _LEAST_VARIANCE_OF_RETURNS = 0.01  # As in MAPPO's ValueNorm.
-_LEAST_SCREEN = 64 * 64
 _KL_MARGIN = 1.5  # As in Spinning Up and Stable-Baselines3.
 
 
@@ -73,7 +73,6 @@ class ValuedRollout(NamedTuple):
 
 
 Target = Callable[[ValuedRollout, Any], tuple[Array, Array]]
-Encode = Callable[[Observation], Observation]
 
 
 class Batch(NamedTuple):
@@ -151,13 +150,12 @@ def learn(
 ) -> tuple[ActorCriticState, Metrics]:
     """Train one network on one rollout."""
     config, spec, replicas = parts.config, parts.network.spec, parts.setup.replicas
-    (learner, statistics, running_return), raw_obs, alive = agent, steps.obs, steps.obs.alive
+    (learner, statistics, running_return), alive = agent, steps.obs.alive
 
-    # Normalise observations and rewards, and fit the critic's units to the rewards.
-    as_input: Encode = partial(network_input, spec, statistics.observations)
-    if not _holds_screens(raw_obs):  # Those stay bytes until a few of them are read.
-        steps = steps._replace(obs=as_input(steps.obs), next_obs=as_input(steps.next_obs))
-        as_input = _unchanged
+    # Observations are normalised as they are read, so that images stay bytes until then.
+    as_input = Partial(partial(network_input, spec), statistics.observations)
+
+    # Normalise rewards, and fit the critic's units to them.
     if config.normalize_rewards:
         steps, statistics, running_return = _scale_rewards(steps, statistics, running_return, parts)
     if isinstance(moments := statistics.returns, RewardMoments):
@@ -205,36 +203,26 @@ def learn(
         metrics["policy_std"] = jnp.exp(learner.params["log_std"]).mean()
     if statistics.observations is not None:
         # Only now, so that the updates saw the very inputs that the policy acted on.
-        observations = statistics.observations.update(spec, raw_obs, replicas)
+        observations = statistics.observations.update(spec, steps.obs, replicas)
         statistics = statistics._replace(observations=observations)
     return ActorCriticState(learner, statistics, running_return), metrics
 
 
-def _unchanged(obs: Observation) -> Observation:
-    return obs
-
-
-def _holds_screens(obs: Observation) -> bool:
-    leaves = jax.tree.leaves(obs.features)
-    return any(leaf.dtype == jnp.uint8 and leaf[0, 0].size >= _LEAST_SCREEN for leaf in leaves)
-
-
 def value_steps(
-    params: Params,
-    units: Units,
-    steps: Rollout,
-    network: ActorCritic,
-    as_input: Encode = _unchanged,
+    params: Params, units: Units, steps: Rollout, network: ActorCritic, as_input: Partial
 ) -> tuple[Array, ValuedRollout]:
     """The critic's outputs, and the steps valued by them."""
+
+    def critic(weights: PyTree, inputs: PyTree) -> Array:
+        # Derivatives through `next_values` reach only what is passed to it, and no closure.
+        (params, as_input), (obs, carry) = weights, inputs
+        return network.predict(params, as_input(obs), carry).value
+
     first_carry = jax.tree.map(lambda leaf: leaf[0], steps.carry)
     _, output, carries = network.predict(params, as_input(steps.obs), first_carry, steps.done)
+    at_limit = steps.truncated & ~steps.terminated
     next_output = next_values(
-        lambda params, inputs: network.predict(params, as_input(inputs[0]), inputs[1]).value,
-        params,
-        (steps.next_obs, carries),
-        output,
-        steps.truncated & ~steps.terminated,
+        critic, (params, as_input), (steps.next_obs, carries), output, at_limit
     )
     value, next_alive = units.value(output), jnp.ones_like(steps.done)
     if steps.obs.alive is not None and steps.next_obs.alive is not None:
@@ -269,7 +257,7 @@ def epochs(
     key: Key,
     parts: Parts,
     refresh: Callable[[TrainState], Batch] | None = None,
-    as_input: Encode | None = None,
+    as_input: Callable[[Observation], Observation] | None = None,
 ) -> tuple[TrainState, Metrics]:
     """Apply `update` to the config's epochs of minibatches, and average its metrics.
 

@@ -104,7 +104,8 @@ def table_parts(config, optimizer):
 
 
 def advantage(steps, config, returns=None):
-    _, valued = on_policy.value_steps({"logits": None, "value": 0.0}, of(returns), steps, Table())
+    params, unchanged = {"logits": None, "value": 0.0}, jax.tree_util.Partial(lambda obs: obs)
+    _, valued = on_policy.value_steps(params, of(returns), steps, Table(), unchanged)
     return ppo.target(valued, config)[0]
 
 

@@ -61,7 +61,8 @@ def test_the_dead_end_and_the_stopped_bootstrap():
     rollout, _ = rollout_of(Pair, 2, num_envs=1)
     assert_array_equal(rollout.obs.features["time"], 0)
     assert rollout.obs.alive.all()
-    _, valued = value_steps({}, Units(0, 1), jax.device_put(rollout), ValueOfFour())
+    unchanged = jax.tree_util.Partial(lambda obs: obs)
+    _, valued = value_steps({}, Units(0, 1), jax.device_put(rollout), ValueOfFour(), unchanged)
     assert (valued.reward + 0.5 * valued.next_value)[:, 0].tolist() == [[1, 3], [1, 3]]
 
 
