@@ -29,7 +29,7 @@ def configs(only: tuple[str, ...] = ()) -> dict[str, tuple[Any, int]]:
     """Each row's config and first seed."""
     rows = {result_name(*name): (name, {}) for name in PRESETS}
     for env in SQUARED_ERROR_ENVS:
-        rows[f"qrdqn-{env}-mse"] = (("qrdqn", env), {"loss": "mse", "kappa": 1.0})
+        rows[f"qrdqn-{env}-mse"] = (("qrdqn", env), {"loss": "mse", "kappa": None})
     return {
         row: (dataclasses.replace(purerl.preset(*name), **changes), PRESETS[name].first_seed)
         for row, (name, changes) in rows.items()

@@ -11,8 +11,14 @@ from purerl.envs.spec import Observation
 from purerl.envs.task import Outcome, Start, Task, blank_action, finite_unless
 from purerl.envs.teams import means_by_group
 from purerl.kernels.random import as_key, split
-from purerl.kernels.recording import recording_scan
-from purerl.maths.axes import ONE_DEVICE, Replicas, along_first, as_rows, most_of_any_seed
+from purerl.maths.axes import (
+    ONE_DEVICE,
+    Replicas,
+    along_first,
+    as_rows,
+    most_of_any_seed,
+    recording_scan,
+)
 from purerl.policies.base import Actor, as_actor
 from purerl.types import Carry, EnvState, Key, Metrics, PyTree
 

@@ -6,8 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching
+
+from purerl.kernels.product import alike, bilinear
 
 _MOST_PATCH_ENTRIES = 2**14  # Of one image. Each of the Nature network's layers has more.
 _IMAGES_AT_ONCE = 16
@@ -43,19 +44,16 @@ def _as_matrix_product(images: Array, kernel: Array) -> Array:
 
 def _a_few_at_a_time(images: Array, kernel: Array) -> Array:
     """Their patches then stay in the cache."""
-    # Inside shard_map, this makes both vary over the same axes, as JAX's own operations do.
-    either = jax.lax.stop_gradient(images[0, 0, 0, 0] + kernel[0, 0, 0, 0])
-    images, kernel = jnp.where(True, images, either), jnp.where(True, kernel, either)
+    images, kernel = alike(images, kernel)
     if len(images) % _IMAGES_AT_ONCE:
-        return _large.bind(images, kernel)
+        return _large(images, kernel)
     groups = images.reshape(-1, _IMAGES_AT_ONCE, *images.shape[1:])
-    return jax.lax.collapse(jax.lax.map(lambda few: _large.bind(few, kernel), groups), 0, 2)
+    return jax.lax.collapse(jax.lax.map(lambda few: _large(few, kernel), groups), 0, 2)
 
 
 def _transposed(cotangent: Array, images: Any, kernel: Any) -> tuple[Array | None, Array | None]:
     """Either gradient is one product with the cotangent, shifted once for each kernel entry."""
     rows, columns, channels, features = getattr(kernel, "aval", kernel).shape
-    cotangent = ad.instantiate_zeros(cotangent)
     shifted = [
         jnp.pad(cotangent, [(0, 0), (row, rows - 1 - row), (column, columns - 1 - column), (0, 0)])
         for row in range(rows)
@@ -74,24 +72,8 @@ def _in_turn(arrays: tuple[Array, ...], axes: tuple[int | None, ...]) -> tuple[A
     pairs = list(zip(arrays, axes, strict=True))
     (size,) = {array.shape[axis] for array, axis in pairs if axis is not None}
     stacked = [batching.bdim_at_front(array, axis, size) for array, axis in pairs]
-    return jax.lax.map(lambda pair: _large.bind(*pair), stacked), 0
+    return jax.lax.map(lambda pair: _large(*pair), stacked), 0
 
 
-def _result(images: Any, kernel: Any) -> Any:
-    (count, height, width, _), (rows, columns, _, features) = images.shape, kernel.shape
-    return images.update(shape=(count, height - rows + 1, width - columns + 1, features))
-
-
-# XLA's convolution, whose own gradients are fifty times as slow inside a CPU's loop. Unlike a
-# custom_vjp, a primitive keeps forward mode.
-_large = Primitive("large_convolution")
-_large.def_impl(_native)
-_large.def_abstract_eval(_result)
-mlir.register_lowering(_large, mlir.lower_fun(_native, multiple_results=False))
-ad.defjvp(
-    _large,
-    lambda change, images, kernel: _large.bind(change, kernel),
-    lambda change, images, kernel: _large.bind(images, change),
-)
-ad.primitive_transposes[_large] = _transposed
-batching.primitive_batchers[_large] = _in_turn
+# XLA's convolution, whose own gradients are fifty times as slow inside a CPU's loop.
+_large = bilinear("large_convolution", _native, _transposed, _in_turn)

@@ -12,6 +12,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from purerl.kernels.convolution import convolve
+from purerl.kernels.product import product
 from purerl.kernels.random import fast_random
 from purerl.kernels.shared_rows import SharedRows, SharedRowsDense
 from purerl.types import Features, Key, Shape
@@ -53,7 +54,8 @@ def dense(
     bias_init: Initializer = nn.initializers.zeros,
 ) -> Array:
     """A dense layer with orthogonal weights. Call it from a compact method."""
-    layer: Any = SharedRowsDense if isinstance(inputs, SharedRows) else nn.Dense
+    is_shared = isinstance(inputs, SharedRows)
+    layer: Any = SharedRowsDense if is_shared else partial(nn.Dense, dot_general=product)
     return layer(features, kernel_init=orthogonal(gain), bias_init=bias_init, name=name)(inputs)
 
 

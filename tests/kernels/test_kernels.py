@@ -11,10 +11,11 @@ from purerl.core.optimizers import with_global_norm
 from purerl.kernels import quantile_loss
 from purerl.kernels.convolution import convolve
 from purerl.kernels.cosines import cosines
+from purerl.kernels.product import product
 from purerl.kernels.random import fast_random
-from purerl.kernels.recording import recording_scan
 from purerl.kernels.shared_rows import SharedRows
 from purerl.maths import returns
+from purerl.maths.axes import recording_scan
 from purerl.maths.distributions import best, chosen
 from purerl.maths.returns import discounted_cumsum, next_values
 from tests.toys import KEY, assert_close, assert_same, normal
@@ -93,11 +94,28 @@ def test_the_fast_convolution_agrees_with_linen(side, channels, features):
     assert_close(value_and_gradients(convolve, *inputs), value_and_gradients(theirs, *inputs))
 
 
-def test_a_large_convolutions_gradient_is_summed_over_shards():
-    def gradient(images, kernel):
-        return jax.grad(lambda kernel: jnp.sin(convolve(images, kernel)).sum())(kernel)
+@pytest.mark.parametrize("features", [1, 3, 12])
+@pytest.mark.parametrize("axes", [None, (0, 0), (1, 2), (None, 0), (0, None)])
+def test_the_fast_product_agrees_with_matmul(features, axes):
+    inputs, functions = [normal(128, 5) / 4, normal(5, features) / 4], [product, jnp.matmul]
+    if axes is not None:
+        functions = [jax.vmap(each, axes) for each in functions]
+        inputs = [
+            array if axis is None else jnp.stack([array, array**2], axis)
+            for array, axis in zip(inputs, axes, strict=True)
+        ]
+    assert_close(*(value_and_gradients(each, *inputs) for each in functions), 1e-3)
 
-    inputs = normal(4, 20, 21, 8) / 8, normal(3, 2, 8, 5) / 8
+
+@pytest.mark.parametrize(
+    ("layer", "shapes"),
+    [(convolve, [(4, 20, 21, 8), (3, 2, 8, 5)]), (product, [(256, 5), (5, 12)])],
+)
+def test_a_primitives_gradient_is_summed_over_shards(layer, shapes):
+    def gradient(inputs, kernel):
+        return jax.grad(lambda kernel: jnp.sin(layer(inputs, kernel)).sum())(kernel)
+
+    inputs = [normal(*shape) / 8 for shape in shapes]
     mesh = jax.sharding.Mesh(jax.devices()[:2], ("data",))
     sharded = jax.shard_map(
         gradient, mesh=mesh, in_specs=(jax.P("data"), jax.P()), out_specs=jax.P()

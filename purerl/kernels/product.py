@@ -1,0 +1,87 @@
+"""`inputs @ kernel`, whose gradient avoids the transposed product that is slow on a CPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+Bilinear = Callable[[Array, Array], Array]
+
+_LEAST_ROWS = 128  # With fewer, the copy costs about as much as it saves.
+_NARROW = 8
+
+
+def product(inputs: Array, kernel: Array, *_: object, **__: object) -> Array:
+    """As the `dot_general` of a `Dense`."""
+    # An exported policy's batch size is a symbol, so no converter meets the primitive.
+    rows = inputs.shape[0]
+    if inputs.ndim != 2 or not isinstance(rows, int) or rows < _LEAST_ROWS or kernel.shape[1] == 1:
+        return inputs @ kernel
+    return _product(*alike(inputs, kernel))
+
+
+def bilinear(
+    name: str,
+    function: Bilinear,
+    transposed: Callable[[Array, Any, Any], tuple[Array | None, Array | None]],
+    batched: Callable[[tuple[Array, ...], tuple[int | None, ...]], tuple[Array, int]],
+) -> Bilinear:
+    """A product with gradients of our own choosing. Pass it arrays that were made `alike`.
+
+    It is a primitive, since a `custom_vjp` has no forward mode.
+    """
+    primitive = Primitive(name)
+
+    def result(*operands: Any) -> Any:
+        shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in operands]
+        return operands[0].update(shape=jax.eval_shape(function, *shapes).shape)
+
+    primitive.def_impl(function)
+    primitive.def_abstract_eval(result)
+    mlir.register_lowering(primitive, mlir.lower_fun(function, multiple_results=False))
+    ad.defjvp(
+        primitive,
+        lambda change, left, right: primitive.bind(change, right),
+        lambda change, left, right: primitive.bind(left, change),
+    )
+    ad.primitive_transposes[primitive] = lambda cotangent, *operands: transposed(
+        ad.instantiate_zeros(cotangent), *operands
+    )
+    batching.primitive_batchers[primitive] = batched
+    return primitive.bind
+
+
+def alike(left: Array, right: Array) -> tuple[Array, Array]:
+    """In one dtype, and inside shard_map varying over the same axes, as JAX's operations do."""
+    either = jax.lax.stop_gradient(left[(0,) * left.ndim] + right[(0,) * right.ndim])
+    return jnp.where(True, left, either), jnp.where(True, right, either)
+
+
+def _transposed(cotangent: Array, inputs: Any, kernel: Any) -> tuple[Array | None, Array | None]:
+    if ad.is_undefined_primal(inputs):
+        return cotangent @ kernel.mT, None
+    return None, jax.lax.platform_dependent(
+        inputs, cotangent, cpu=_transposing_first, default=lambda left, right: left.mT @ right
+    )
+
+
+def _transposing_first(left: Array, right: Array) -> Array:
+    """`left.T @ right`, with the transpose as a copy, which the barrier keeps."""
+    if right.shape[-1] > _NARROW:
+        return jax.lax.optimization_barrier(left.mT) @ right
+    # An output layer is cheaper to copy. XLA would undo this if it saw a transposed result.
+    return jnp.stack(jnp.unstack(jax.lax.optimization_barrier(right.mT) @ left, axis=-2), -1)
+
+
+def _batched(operands: tuple[Array, ...], axes: tuple[int | None, ...]) -> tuple[Array, int]:
+    (inputs, kernel), (inputs_axis, kernel_axis) = operands, axes
+    if inputs_axis is None or kernel_axis is None:
+        return jax.vmap(jnp.matmul, axes)(inputs, kernel), 0
+    return _product(jnp.moveaxis(inputs, inputs_axis, 0), jnp.moveaxis(kernel, kernel_axis, 0)), 0
+
+
+_product = bilinear("product", jnp.matmul, _transposed, _batched)
