@@ -8,7 +8,7 @@ from mpe2 import simple_spread_v4
 
 import purerl
 from purerl.algorithms import CONFIGS
-from tests.toys import CONTINUOUS, KEY, row
+from tests.toys import CONTINUOUS, KEY
 
 pytestmark = [pytest.mark.learning, pytest.mark.usefixtures("optimized")]
 
@@ -70,15 +70,19 @@ def test_simple_spread_scores_alike_in_pettingzoo():
     assert total == pytest.approx(ours, abs=1.5)
 
 
+def in_three_seeds(config, metric):
+    train = jax.jit(purerl.make_train(config))
+    return np.stack([train(jax.random.key(seed)).metrics[metric] for seed in range(3)])
+
+
 def test_speaker_listener():
-    config = purerl.MAPPOConfig(env="MPE_simple_speaker_listener_v4", total_timesteps=300_000)
-    returns = learned(config).metrics["episode_return"]
-    assert returns[0] < -25 and returns[-10:].mean() > -13
+    # A listener who ignores the speaker scores -15, where a short run stays in half of all seeds.
+    config = purerl.MAPPOConfig(env="MPE_simple_speaker_listener_v4", total_timesteps=1_000_000)
+    returns = in_three_seeds(config, "episode_return")
+    assert returns[:, 0].max() < -25 and returns[:, -10:].mean(1).min() > -13
 
 
 def test_smax():
-    metrics = learned(
-        purerl.IPPOConfig(env="SMAX_3m", total_timesteps=200_000, num_logs=20)
-    ).metrics
-    first, last = row(metrics, 0), row(metrics, -1)
-    assert first["win_rate"] < 0.2 and last["win_rate"] > 0.5
+    config = purerl.IPPOConfig(env="SMAX_3m", total_timesteps=200_000, num_logs=20)
+    wins = in_three_seeds(config, "win_rate")
+    assert wins[:, 0].max() < 0.2 and wins[:, -1].mean() > 0.5
