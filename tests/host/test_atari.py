@@ -156,7 +156,7 @@ def test_the_nature_encoder_refuses_what_it_cannot_read(changes, message):
 
 
 @pytest.mark.parametrize("settings", [NATURE, {"conv_channels": (2,), "recurrent_size": 3}])
-def test_screens_of_bytes_are_learned_from(settings):
+def test_screens_of_bytes_are_learned_from_as_floats_are(settings):
     class Screen(purerl.Env):
         action_space = Discrete(2)
 
@@ -166,6 +166,16 @@ def test_screens_of_bytes_are_learned_from(settings):
         def step(self, key, state, action):
             return purerl.Step(self.reset(key)[0], state + 1, 1.0 * action, False, state >= 2)
 
+    class FloatScreen(Screen):
+        def reset(self, key):
+            pixels, state = super().reset(key)
+            return pixels.astype(jnp.float32), state
+
     config = small("ppo", env=None, total_timesteps=64, num_logs=2, **settings)
-    metrics = quickly(purerl.make_train(config, env=Screen()))(KEY).metrics
+    config = purerl.make_algorithm(config, env=Screen()).config  # The defaults look at the dtype.
+    metrics, of_floats = (
+        quickly(purerl.make_train(config, env=env))(KEY).metrics
+        for env in (Screen(), FloatScreen())
+    )
     assert np.isfinite(metrics["loss"]).all() and (metrics["grad_norm"] > 0).all()
+    assert_allclose(metrics["loss"], of_floats["loss"], rtol=1e-3)
