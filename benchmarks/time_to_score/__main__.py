@@ -18,7 +18,7 @@ _LEAST_PATIENCE_SECONDS = 15
 def main(
     only: tuple[str, ...] = tuple(RACES), seeds: int | None = None, patience: float = 10
 ) -> None:
-    """For each seed, time purerl and then each peer. Runs that are already stored are kept.
+    """For each seed, time purerl and then each peer. A seed that this code has run is kept.
 
     Args:
         only: The races to run.
@@ -37,6 +37,10 @@ def main(
                 own = runs.setdefault(entrant.name, {})
                 stamp = _stamp(race, entrant, versions)
                 if not _still_counts(own.get(str(seed)), stamp, limit):
+                    if entrant == race.ours:
+                        # A machine's speed drifts, so a ratio needs runs that are close in time.
+                        for earlier in runs.values():
+                            earlier.pop(str(seed), None)
                     own[str(seed)] = timing.both_runs(name, entrant, seed, limit) | {"of": stamp}
                     measuring.store(machine, key, {"runs": runs, "versions": versions})
                     print(name, entrant.name, seed, own[str(seed)], flush=True)

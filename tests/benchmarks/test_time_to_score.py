@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from benchmarks.time_to_score import __main__ as command
 from benchmarks.time_to_score import report, timing
 from benchmarks.time_to_score.timing import BUDGET_SPENT, REACHED, STOPPED, Evaluation, Trial
 
@@ -42,6 +43,23 @@ def test_a_second_run_that_was_cut_short_goes_on_as_the_first_did():
     second = Trial(STOPPED, 14, [Evaluation(seconds, 0, 0) for seconds in (5, 14)])
     assert timing.completed(second, first) == 44
     assert timing.completed(second._replace(end=REACHED), first) == 14
+
+
+def test_peers_are_timed_again_whenever_purerl_is(tmp_path, monkeypatch):
+    timed = []
+
+    def both_runs(race, entrant, seed, limit):
+        timed.append(entrant.name)
+        return runs(1, 1, 1)["0"]
+
+    monkeypatch.setattr(timing, "both_runs", both_runs)
+    monkeypatch.setattr(command, "PACKAGES", ())
+    monkeypatch.setattr(command.measuring, "RESULTS", tmp_path)
+    monkeypatch.setattr(command.speed_report, "update", lambda: None)
+    for code in ("before", "before", "after"):
+        monkeypatch.setattr(command.provenance, "code_digest", lambda code=code: code)
+        command.main(only=("pqn-breakout",), seeds=1)
+    assert timed == ["purerl PQN", "Rejax PQN"] * 2
 
 
 def test_a_worker_is_stopped_at_its_limit():
