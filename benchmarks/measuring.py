@@ -49,7 +49,8 @@ def machine() -> dict[str, Any]:
 
 def store(machine: Mapping[str, Any], name: str, row: Mapping[str, Any]) -> None:
     """Replace one row in the file of this device and version of JAX, and keep the others."""
-    results = {"machine": machine, "rows": stored(machine) | {name: row}}
+    versioned = {**row, "purerl": purerl.__version__}
+    results = {"machine": machine, "rows": stored(machine) | {name: versioned}}
     _file_of(machine).write_text(json.dumps(results, indent=1) + "\n")
 
 

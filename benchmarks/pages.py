@@ -44,6 +44,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     )
 
 
+def with_release(text: str, results: Iterable[Mapping[str, Any]]) -> str:
+    """A table, and below it the versions of purerl that its results are from."""
+    versions = sorted({result["purerl"] for result in results})
+    return f"{text}\n\nMeasured with purerl {' and '.join(versions)}."
+
+
 def spread(values: Sequence[float] | np.ndarray, form: str) -> str:
     """The median, and the range."""
     return "{} ({} to {})".format(*map(form.format, np.quantile(values, [0.5, 0, 1])))

@@ -1,28 +1,46 @@
-"""Whether a stored score is of the code as it stands."""
+"""What a stored result was made by, and whether today's code would make the same."""
 
-import ast
-import functools
 import hashlib
-from pathlib import Path
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
 
 import purerl
+from purerl.configs.files import to_mapping
+from purerl.experiment import signatures
 
-PACKAGE = Path(purerl.__file__).parent
-# These train and play nothing, and a score is stored with its whole config.
-_ASIDE = ("analysis", "cli", "configs", "checking.py", "version.py")
-
-
-@functools.cache
-def code_digest(package: Path = PACKAGE) -> str:
-    """Of the source that trains and evaluates, without its comments and docstrings."""
-    digest = hashlib.sha256()
-    for path in sorted(package.rglob("*.py")):
-        if path.relative_to(package).parts[0] not in _ASIDE:
-            tree = ast.parse(path.read_bytes())
-            digest.update(ast.unparse(_WithoutDocstrings().visit(tree)).encode())
-    return digest.hexdigest()[:12]
+# No trace shows what these do on the host. Raise one when its adapter changes the experience.
+HOST_VERSIONS = {"gymnasium": 1, "envpool": 1, "atari": 1, "pettingzoo": 1}
 
 
-class _WithoutDocstrings(ast.NodeTransformer):
-    def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
-        return None if isinstance(node.value, ast.Constant) else node
+class Training(NamedTuple):
+    """A config, and its environment if that has no name."""
+
+    config: Any
+    env: Any = None
+
+    def provenance(self) -> dict[str, Any]:
+        """The resolved config, a digest of the traced program, and purerl's version."""
+        algorithm = purerl.make_algorithm(self.config, env=self.env)
+
+        # Other metrics are left out, so that a new one makes no result stale.
+        def train_and_play(key: jax.Array) -> Any:
+            state, metrics = algorithm.step(algorithm.init(key))
+            played = purerl.evaluate(algorithm.policy(state), algorithm.env, key, 1)
+            return state, metrics["episode_return"], played
+
+        traced = signatures.of_program(train_and_play, jax.random.key(0))
+        host = HOST_VERSIONS.get(str(algorithm.config.env).partition(":")[0])
+        return {
+            "config": to_mapping(algorithm.config),
+            "program": hashlib.sha256(repr((traced, host)).encode()).hexdigest()[:12],
+            "purerl": purerl.__version__,
+        }
+
+
+def is_current(result: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+    """A field that only one of the two configs has shows in the program, if it matters."""
+    return result.get("program") == now["program"] and all(
+        now["config"].get(name, value) == value for name, value in result["config"].items()
+    )

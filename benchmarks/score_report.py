@@ -10,9 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from benchmarks.measuring import RESULTS
-from benchmarks.pages import DOCS, NAMES, count, fill, table
+from benchmarks.pages import DOCS, NAMES, count, fill, table, with_release
 from benchmarks.presets import PRESETS, result_name
-from benchmarks.provenance import code_digest
 from purerl.analysis import statistics
 from purerl.analysis.figures import OWN_COLOUR, PALETTE
 
@@ -21,7 +20,11 @@ def update() -> None:
     scores = {
         path.stem: json.loads(path.read_text()) for path in (RESULTS / "scores").glob("*.json")
     }
-    fill(DOCS / "results.md", score_tables(scores))
+    tables = score_tables(scores)
+    fill(
+        DOCS / "results.md",
+        {name: with_release(text, scores.values()) for name, text in tables.items()},
+    )
     learning_curves(scores).savefig(DOCS / "images/curves.png")
 
 
@@ -39,7 +42,7 @@ def score_tables(scores: Mapping[str, Any]) -> dict[str, str]:
                 task,
                 NAMES[name[0]],
                 count(budget),
-                _interval(result) + _age(result),
+                _interval(result),
                 form.format(summary["iqm"]),
                 form.format(min(result["scores"])),
                 "" if None in original else form.format(np.mean(original)),
@@ -48,7 +51,7 @@ def score_tables(scores: Mapping[str, Any]) -> dict[str, str]:
             ]
         )
         if (variant := scores.get(result_name(*name, "mse"))) is not None:
-            losses.append([task, *(_interval(each) + _age(each) for each in (result, variant))])
+            losses.append([task, _interval(result), _interval(variant)])
     header = [
         "Task",
         "Algorithm",
@@ -97,10 +100,6 @@ def _interval(result: Mapping[str, Any]) -> str:
     return "{} ({} to {})".format(
         *(_form(result).format(summary[key]) for key in ("mean", "mean_low", "mean_high"))
     )
-
-
-def _age(result: Mapping[str, Any]) -> str:
-    return "" if result.get("code") == code_digest() else " †"
 
 
 def _form(result: Mapping[str, Any]) -> str:

@@ -12,12 +12,9 @@ import numpy as np
 import tyro
 
 import purerl
-from benchmarks import measuring
+from benchmarks import measuring, provenance
 from benchmarks.presets import PRESETS, result_name
-from benchmarks.provenance import code_digest
 from benchmarks.simulators import original_score
-from purerl.configs.files import to_mapping
-from purerl.configs.names import as_config
 
 EPISODES, SLOW_EPISODES = 100, 30
 SLOW_ENVS = ("MinAtar", "SMAX", "overcooked", "gymnasium:", "atari:", "pettingzoo:", "craftax:")
@@ -37,26 +34,25 @@ def configs(only: tuple[str, ...] = ()) -> dict[str, tuple[Any, int]]:
     }
 
 
+def path_of(name: str) -> Path:
+    return measuring.RESULTS / "scores" / f"{name}.json"
+
+
 def main(only: tuple[str, ...] = (), runs: Path = Path("runs/scores")) -> None:
-    """Write results/scores/<name>.json where the preset, its seeds or the code have changed.
+    """Write results/scores/<name>.json where the config, the seeds or the program have changed.
 
     Args:
         only: Score just the rows whose names contain one of these.
         runs: Where run folders, and so checkpoints, are kept.
     """
     for name, (config, first_seed) in configs(only).items():
-        path, settings = measuring.RESULTS / "scores" / f"{name}.json", to_mapping(config)
-        if not path.exists() or not is_current(json.loads(path.read_text()), config, first_seed):
-            source = {"config": settings, "code": code_digest()}
+        path, source = path_of(name), provenance.Training(config).provenance()
+        found = json.loads(path.read_text()) if path.exists() else {}
+        if not provenance.is_current(found, source) or found["seeds"][0] != first_seed:
             digest = hashlib.sha256(json.dumps([source, first_seed]).encode()).hexdigest()[:8]
             result = source | score(config, first_seed, runs / f"{name}-{digest}")
             path.write_text(json.dumps(result) + "\n")
         print(name, np.round(json.loads(path.read_text())["scores"], 2), flush=True)
-
-
-def is_current(result: dict[str, Any], config: Any, first_seed: int) -> bool:
-    stored = (as_config(result["config"]), result["seeds"][0], result.get("code"))
-    return stored == (config, first_seed, code_digest())
 
 
 def score(config: Any, first_seed: int, out: Path) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.fast_paths import FAST_PATHS
 from benchmarks.measuring import RESULTS, ROOT
-from benchmarks.pages import DOCS, NAMES, count, fill, machine_name, spread, table
+from benchmarks.pages import DOCS, NAMES, count, fill, machine_name, spread, table, with_release
 from benchmarks.profiling import KINDS, OTHER
 from benchmarks.time_to_score import report as time_to_score
 from benchmarks.workloads import OPTIONS, WORKLOADS, Workload
@@ -26,7 +26,9 @@ def update() -> None:
         for name, (header, make) in TABLES.items():
             if rows := list(make(results["rows"])):
                 title = f"**{machine_name(results['machine'])}**"
-                blocks.setdefault(name, []).append(f"{title}\n\n{table(header, rows)}")
+                shown = [row for key, row in results["rows"].items() if any(make({key: row}))]
+                text = with_release(table(header, rows), shown)
+                blocks.setdefault(name, []).append(f"{title}\n\n{text}")
     fill(DOCS / "performance.md", {name: "\n\n".join(parts) for name, parts in blocks.items()})
     fill(ROOT / "README.md", {name: parts[0] for name, parts in blocks.items()})
     if raced := [each["rows"] for each in machines if any(time_to_score.summary(each["rows"]))]:

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +12,9 @@ import tyro
 import purerl
 from benchmarks import measuring
 from benchmarks.games import judging
-from benchmarks.pages import DOCS, fill, table
-from benchmarks.provenance import code_digest
+from benchmarks.pages import DOCS, fill, table, with_release
+from benchmarks.provenance import Training
 from benchmarks.scorecard import report, storing
-from purerl.configs.files import to_mapping
-
-PUBLISHED = report.PUBLISHED / "games"
 
 
 class Game(NamedTuple):
@@ -57,31 +55,38 @@ GAMES = {
 }
 
 
-def train_and_judge(name: str, seeds: list[int], changes: dict[str, Any]) -> report.Result:
-    game, started = GAMES[name], time.process_time()
-    named, own = (game.env, None) if isinstance(game.env, str) else (None, game.env)
-    config = purerl.SelfPlayConfig(env=named, **changes)
+def path_of(name: str) -> Path:
+    return report.PUBLISHED / "games" / f"selfplay-{name}.json"
+
+
+def of_game(name: str) -> Training:
+    env = GAMES[name].env
+    named, own = (env, None) if isinstance(env, str) else (None, env)
+    return Training(purerl.SelfPlayConfig(env=named), own)
+
+
+def train_and_judge(name: str, seeds: list[int]) -> report.Result:
+    game, (config, own), started = GAMES[name], of_game(name), time.process_time()
     run = purerl.fit(config, env=own, seeds=seeds, progress=False)
     return {
         "cpu_seconds": time.process_time() - started,
         "returns": [float(game.judge(run.policy(seed))) for seed in seeds],
         "random": 0,
         "reference": 1,
-        "config": to_mapping(run.config),
         "machine": measuring.machine(),
     }
 
 
 def update() -> None:
-    rows = []
+    rows, results = [], []
     for name, game in GAMES.items():
-        if (path := PUBLISHED / f"selfplay-{name}.json").exists():
-            result = json.loads(path.read_text())
+        if (path := path_of(name)).exists():
+            results.append(result := json.loads(path.read_text()))
             figures = ", ".join(f"{each:.3f}" for each in result["returns"])
             minutes = np.divide(result["cpu_seconds"], 60 * len(result["returns"]))
             rows.append([game.title, game.measure, figures, f"{minutes:.1f}"])
     header = ["Game", "Measure", "Each seed", "Minutes of one core a seed"]
-    fill(DOCS / "results.md", {"games": table(header, rows)})
+    fill(DOCS / "results.md", {"games": with_release(table(header, rows), results)})
 
 
 def main(games: tuple[str, ...] = tuple(GAMES), seeds: int = 3) -> None:
@@ -92,11 +97,10 @@ def main(games: tuple[str, ...] = tuple(GAMES), seeds: int = 3) -> None:
         seeds: How many seeds to train.
     """
     numbers = storing.unseen_seeds(seeds)
-    wanted = {"seeds": numbers, "code": code_digest()}
     storing.run(
         [
             storing.Job(
-                PUBLISHED / f"selfplay-{name}.json", wanted, train_and_judge, (name, numbers, {})
+                path_of(name), {"seeds": numbers}, train_and_judge, (name, numbers), of_game(name)
             )
             for name in games
         ]

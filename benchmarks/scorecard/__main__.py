@@ -5,10 +5,9 @@ from pathlib import Path
 import tyro
 import yaml
 
-from benchmarks.provenance import code_digest
 from benchmarks.scorecard import report, storing
 from benchmarks.scorecard.tasks import MAIN_ALGORITHMS, TASKS
-from benchmarks.scorecard.training import train_and_score
+from benchmarks.scorecard.training import of_task, train_and_score
 
 AlgorithmName = tyro.extras.literal_type_from_choices(report.NAMES)
 TaskName = tyro.extras.literal_type_from_choices(TASKS)
@@ -22,7 +21,7 @@ def main(
     changes: str = "{}",
     seeds: int = 5,
 ) -> None:
-    """Score each algorithm on each task that it plays, unless this code already has a score.
+    """Score each algorithm on each task that it plays, unless its score is current.
 
     Args:
         algorithms: The algorithms to train.
@@ -44,9 +43,10 @@ def main(
     jobs = [
         storing.Job(
             (trial or report.PUBLISHED) / f"{algorithm}-{task}.json",
-            {"seeds": numbers, "changes": changed, "code": code_digest()},
+            {"seeds": numbers, "changes": changed},
             train_and_score,
             (algorithm, task, numbers, changed),
+            of_task(algorithm, task, changed),
         )
         for task in tasks or admitted
         for algorithm in algorithms

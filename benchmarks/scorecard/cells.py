@@ -7,18 +7,23 @@ import jax
 import tyro
 
 import purerl
-from benchmarks.provenance import code_digest
+from benchmarks.provenance import Training
 from benchmarks.scorecard import report, storing
-from purerl.configs.files import to_mapping
 
 ENV, EPISODES = "MemoryChain-bsuite", 1000
 
 
+def of_cell(cell: str, length: int) -> Training:
+    return Training(purerl.PPOConfig(env=ENV, env_kwargs={"memory_length": length}, memory=cell))
+
+
 def train_and_score(cell: str, length: int, seeds: Sequence[int]) -> report.Result:
     """The right answer earns 1 and the wrong one -1, so a return is already a score."""
-    settings = {"env": ENV, "env_kwargs": {"memory_length": length}}
-    run = purerl.fit(purerl.PPOConfig(memory=cell, **settings), seeds=seeds, progress=False)
-    play = jax.jit(partial(purerl.evaluate, episodes=EPISODES, **settings))
+    config = of_cell(cell, length).config
+    run = purerl.fit(config, seeds=seeds, progress=False)
+    play = jax.jit(
+        partial(purerl.evaluate, env=ENV, episodes=EPISODES, env_kwargs=config.env_kwargs)
+    )
     returns = [
         play(run.policy(seed), key=jax.random.key(2 * seed)).returns.mean() for seed in seeds
     ]
@@ -28,7 +33,6 @@ def train_and_score(cell: str, length: int, seeds: Sequence[int]) -> report.Resu
         "returns": [float(each) for each in returns],
         "random": 0,
         "reference": 1,
-        "config": to_mapping(run.config),
     }
 
 
@@ -48,9 +52,10 @@ def main(
     jobs = [
         storing.Job(
             report.PUBLISHED / "cells" / f"{cell}-length{length}.json",
-            {"seeds": numbers, "code": code_digest()},
+            {"seeds": numbers},
             train_and_score,
             (cell, length, numbers),
+            of_cell(cell, length),
         )
         for length in lengths
         for cell in cells

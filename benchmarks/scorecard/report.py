@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.measuring import RESULTS
-from benchmarks.pages import DOCS, NAMES, fill, table
+from benchmarks.pages import DOCS, NAMES, fill, table, with_release
 from benchmarks.scorecard.tasks import MAIN_ALGORITHMS, TASKS
 
 Result = Mapping[str, Any]
@@ -91,14 +91,15 @@ def read(folder: Path) -> list[Result]:
 
 def update() -> None:
     own, peers, sizes = read(PUBLISHED), read(PUBLISHED / "peers"), read(PUBLISHED / "sizes")
-    fill(DOCS.parent / "README.md", {"means": mean_table(own)})
+    cells = read(PUBLISHED / "cells")
+    fill(DOCS.parent / "README.md", {"means": with_release(mean_table(own), own)})
     fill(
         DOCS / "results.md",
         {
-            "scorecard": score_table(own),
-            "peers": peer_table(own, peers),
-            "sizes": size_table(sizes),
-            "cells": cell_table(read(PUBLISHED / "cells")),
+            "scorecard": with_release(score_table(own), own),
+            "peers": with_release(peer_table(own, peers), own),
+            "sizes": with_release(size_table(sizes), sizes),
+            "cells": with_release(cell_table(cells), cells),
         },
     )
 

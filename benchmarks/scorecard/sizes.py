@@ -4,10 +4,9 @@ from typing import Any
 
 import tyro
 
-from benchmarks.provenance import code_digest
 from benchmarks.scorecard import report, storing
 from benchmarks.scorecard.tasks import MAIN_ALGORITHMS, TASKS
-from benchmarks.scorecard.training import train_and_score
+from benchmarks.scorecard.training import of_task, train_and_score
 
 Size = tyro.extras.literal_type_from_choices(report.SIZES)
 
@@ -41,14 +40,16 @@ def main(
     jobs = [
         storing.Job(
             report.PUBLISHED / "sizes" / f"{algorithm}-{task}-{size}.json",
-            {"seeds": numbers, "size": size, "code": code_digest()},
+            {"seeds": numbers, "size": size},
             train_and_score,
-            (algorithm, task, numbers, changes(size, TASKS[task].timesteps(algorithm))),
+            (algorithm, task, numbers, changed),
+            of_task(algorithm, task, changed),
         )
         for task in tasks
         for algorithm in algorithms
         for size in sizes
         if algorithm in TASKS[task].algorithms
+        for changed in [changes(size, TASKS[task].timesteps(algorithm))]
     ]
     print(report.size_table(storing.run(jobs)))
     report.update()

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks import measuring
+from benchmarks import measuring, provenance
 from benchmarks.scorecard.report import Result, scores
 
 # Trials use seeds from 0. Move this on when defaults are changed in the light of published scores.
@@ -15,12 +15,16 @@ FIRST_UNSEEN_SEED = 8000
 
 
 class Job(NamedTuple):
-    """`train(*arguments)` gives the result, unless `path` has one with all that is `wanted`."""
+    """`train(*arguments)` gives the result, unless `path` has one with all that is `wanted`.
+
+    One of purerl's must also be of that `training`, as it is resolved and traced today.
+    """
 
     path: Path
     wanted: Mapping[str, Any]
     train: Callable[..., Result]
     arguments: tuple[Any, ...]
+    training: provenance.Training | None = None
 
 
 def unseen_seeds(count: int) -> list[int]:
@@ -34,8 +38,10 @@ def run(jobs: Sequence[Job]) -> list[Result]:
 
 def _result(job: Job) -> Result:
     found = json.loads(job.path.read_text()) if job.path.exists() else {}
-    if any(found.get(key) != value for key, value in job.wanted.items()):
-        found = measuring.in_new_process(job.train, *job.arguments) | dict(job.wanted)
+    now = job.training.provenance() if job.training else {}
+    is_stale = now and not provenance.is_current(found, now)
+    if is_stale or any(found.get(key) != value for key, value in job.wanted.items()):
+        found = measuring.in_new_process(job.train, *job.arguments) | dict(job.wanted) | now
         job.path.parent.mkdir(parents=True, exist_ok=True)
         job.path.write_text(json.dumps(found) + "\n")
     print(job.path.stem, scores(found).round(2), flush=True)

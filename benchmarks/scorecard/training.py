@@ -10,23 +10,27 @@ import numpy as np
 
 import purerl
 from benchmarks import measuring
-from benchmarks.provenance import code_digest
+from benchmarks.provenance import Training
 from benchmarks.scorecard.tasks import TASKS, Task
-from purerl.configs.files import to_mapping
 from purerl.envs.registry import load_task
 from purerl.policies.random import RandomPolicy
+
+
+def of_task(algorithm: str, name: str, changes: Mapping[str, Any]) -> Training:
+    task = TASKS[name]
+    config = {"algorithm": algorithm, "total_timesteps": task.timesteps(algorithm), **task.given}
+    named, own = ({"env": task.env}, None) if isinstance(task.env, str) else ({}, task.env)
+    return Training({**config, **named, **changes}, own)
 
 
 def train_and_score(
     algorithm: str, name: str, seeds: Sequence[int], changes: Mapping[str, Any]
 ) -> dict[str, Any]:
     """A diverged seed's return is None."""
-    task = TASKS[name]
-    config = {"algorithm": algorithm, "total_timesteps": task.timesteps(algorithm), **task.given}
-    named, own = ({"env": task.env}, None) if isinstance(task.env, str) else ({}, task.env)
+    task, (config, own) = TASKS[name], of_task(algorithm, name, changes)
     started = time.process_time()
     with warnings.catch_warnings(record=True) as warned:
-        run = purerl.fit({**config, **named, **changes}, seeds=seeds, env=own, progress=False)
+        run = purerl.fit(config, seeds=seeds, env=own, progress=False)
     seconds = time.process_time() - started
     play = jax.jit(lambda policy, key: mean_return(task, policy, key))
     returns = [float(play(run.policy(seed), jax.random.key(2 * seed))) for seed in seeds]
@@ -40,8 +44,6 @@ def train_and_score(
         "cpu_seconds": seconds,
         "warnings": [str(each.message) for each in warned],
         "changes": dict(changes),
-        "config": to_mapping(run.config),
-        "code": code_digest(),
         "machine": measuring.machine(),
     }
 

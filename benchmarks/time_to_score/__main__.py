@@ -7,7 +7,7 @@ import math
 import tyro
 
 from benchmarks import measuring, provenance, speed_report
-from benchmarks.time_to_score import timing
+from benchmarks.time_to_score import timing, worker
 from benchmarks.time_to_score.races import RACES, Entrant, Race
 
 FIRST_SEED = 9000  # No default was chosen on these.
@@ -18,7 +18,7 @@ _LEAST_PATIENCE_SECONDS = 15
 def main(
     only: tuple[str, ...] = tuple(RACES), seeds: int | None = None, patience: float = 10
 ) -> None:
-    """For each seed, time purerl and then each peer. A seed that this code has run is kept.
+    """For each seed, time purerl and then each peer. A seed whose program is today's is kept.
 
     Args:
         only: The races to run.
@@ -31,11 +31,11 @@ def main(
     for name in only:
         race, key = RACES[name], f"score/{name}"
         runs = measuring.stored(machine).get(key, {}).get("runs", {})
+        stamps = {each.name: _stamp(race, each, versions) for each in race.entrants.values()}
         for seed in range(FIRST_SEED, FIRST_SEED + (seeds or race.seeds)):
             limit = math.inf
             for entrant in race.entrants.values():
-                own = runs.setdefault(entrant.name, {})
-                stamp = _stamp(race, entrant, versions)
+                own, stamp = runs.setdefault(entrant.name, {}), stamps[entrant.name]
                 if not _still_counts(own.get(str(seed)), stamp, limit):
                     if entrant == race.ours:
                         # A machine's speed drifts, so a ratio needs runs that are close in time.
@@ -53,9 +53,11 @@ def main(
 
 def _stamp(race: Race, entrant: Entrant, versions: dict[str, str]) -> str:
     """Of all that a run's time depends on."""
-    code = provenance.code_digest() if entrant.runs_in_purerl else None
+    program = None
+    if entrant.runs_in_purerl:
+        program = provenance.Training(worker.config_of(race, entrant)).provenance()["program"]
     rules = race._replace(ours=entrant, peers=(), seeds=0)
-    return hashlib.sha256(repr((rules, versions, code)).encode()).hexdigest()[:12]
+    return hashlib.sha256(repr((rules, versions, program)).encode()).hexdigest()[:12]
 
 
 def _still_counts(run: dict | None, stamp: str, limit: float) -> bool:

@@ -1,5 +1,6 @@
 """One entrant's run of one seed. It imports only that entrant's library, and prints evaluations."""
 
+import dataclasses
 import importlib
 import json
 import sys
@@ -19,24 +20,25 @@ def report(timesteps: Any, score: Any) -> None:
     sys.stdout.flush()
 
 
-def in_purerl(race: Race, entrant: Entrant, seed: int) -> None:
-    """JaxMARL's scripts are no library, so its settings are run here too."""
-    import dataclasses
-
+def config_of(race: Race, entrant: Entrant) -> Any:
+    """JaxMARL's scripts are no library, so its settings are run in purerl too."""
     import purerl
 
     given = {"env": race.env, "total_timesteps": entrant.budget}
     given |= {"num_logs": entrant.budget // race.interval, "eval_episodes": race.episodes}
-    if entrant.library == races.JAXMARL:
-        script = {"ENV_NAME": race.env, "TOTAL_TIMESTEPS": entrant.budget, **entrant.settings}
-        config = dataclasses.replace(purerl.from_purejaxrl(script, script="ippo_ff_mpe"), **given)
-    else:
-        config = {"algorithm": entrant.algorithm.lower().replace("-", ""), **given}
+    if entrant.library != races.JAXMARL:
+        return {"algorithm": entrant.algorithm.lower().replace("-", ""), **given}
+    script = {"ENV_NAME": race.env, "TOTAL_TIMESTEPS": entrant.budget, **entrant.settings}
+    return dataclasses.replace(purerl.from_purejaxrl(script, script="ippo_ff_mpe"), **given)
+
+
+def in_purerl(race: Race, entrant: Entrant, seed: int) -> None:
+    import purerl
 
     def after_log(run: purerl.Run) -> None:
         report(run.timesteps, run.metrics["eval_return"][0, -1])
 
-    purerl.fit(config, seeds=[seed], callbacks=[after_log], progress=False)
+    purerl.fit(config_of(race, entrant), seeds=[seed], callbacks=[after_log], progress=False)
 
 
 def in_rejax(race: Race, entrant: Entrant, seed: int) -> None:

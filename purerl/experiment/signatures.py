@@ -1,14 +1,15 @@
 """Boiling a computation down to a few numbers or a digest, to tell it from another."""
 
 import dataclasses
+import enum
 import hashlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
-import jax.extend.core
 import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jax.interpreters import partial_eval
 
 from purerl.kernels.random import is_key
@@ -19,41 +20,50 @@ _DEEPEST, _MOST_SETTINGS, _LONGEST_LIST = 3, 1000, 32
 
 
 def of_program(function: Callable[..., PyTree], *arguments: PyTree) -> dict[str, str]:
-    """Digests of the operations that its results need, and of their constants. No name counts."""
+    """Digests of the operations that its results need, without their constants and with them.
+
+    Names do not count, nor does the order of operations that do not depend on each other.
+    """
     traced = jax.make_jaxpr(function)(*arguments)
-    operations, constants = hashlib.sha256(), hashlib.sha256()
-
-    def add_constant(value: Any) -> None:
-        constants.update(
-            np.asarray(jax.random.key_data(value) if is_key(value) else value).tobytes()
-        )
-
-    def add(jaxpr: Any, values: Any = ()) -> None:
-        known = dict(zip(jaxpr.constvars, values, strict=False))
-        places = {var: index for index, var in enumerate(jaxpr.invars)}
-
-        def read(variables: Any) -> list[int | None]:
-            for var in variables:
-                if isinstance(var, jax.extend.core.Literal) or var in known:
-                    add_constant(var.val if hasattr(var, "val") else known[var])
-            return [None if hasattr(var, "val") else places.get(var) for var in variables]
-
-        for equation in jaxpr.eqns:
-            shapes = [str(var.aval) for var in equation.outvars]
-            operations.update(f"{equation.primitive.name}{read(equation.invars)}{shapes}".encode())
-            places |= {var: len(places) + index for index, var in enumerate(equation.outvars)}
-            for parameter in jax.tree.leaves(dict(equation.params)):
-                if hasattr(parameter, "consts"):
-                    add(parameter.jaxpr, parameter.consts)
-                elif hasattr(parameter, "eqns"):
-                    add(parameter)
-                elif isinstance(parameter, int | float):
-                    add_constant(float(parameter))
-        operations.update(str(read(jaxpr.outvars)).encode())
-
     needed, _ = partial_eval.dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), True)
-    add(needed, traced.consts)
-    return {"operations": operations.hexdigest()[:16], "constants": constants.hexdigest()[:16]}
+    return {
+        "operations": _of_jaxpr(needed, traced.consts, lambda value: ""),
+        "constants": _of_jaxpr(needed, traced.consts, _of_constant),
+    }
+
+
+def _of_jaxpr(jaxpr: Any, consts: Any, of_constant: Callable[[Any], str]) -> str:
+    """Each value is known by a digest of the operation that makes it, and of its operands."""
+    known = {var: str(place) for place, var in enumerate(jaxpr.invars)}
+    known |= dict(zip(jaxpr.constvars, map(of_constant, consts), strict=False))
+    effects = []
+
+    def read(var: Any) -> str:
+        return of_constant(var.val) if isinstance(var, Literal) else known.get(var, "")
+
+    def of_parameter(value: Any) -> str:
+        if isinstance(value, Jaxpr | ClosedJaxpr):
+            inner = getattr(value, "jaxpr", value)
+            return _of_jaxpr(inner, getattr(value, "consts", ()), of_constant)
+        if isinstance(value, int | float):
+            return of_constant(value)
+        return str(value) if isinstance(value, enum.Enum | np.dtype) else ""
+
+    for equation in jaxpr.eqns:
+        parameters = [*map(of_parameter, jax.tree.leaves(dict(equation.params)))]
+        made = _digest(equation.primitive.name, parameters, [*map(read, equation.invars)])
+        known |= {var: f"{made} {at} {var.aval}" for at, var in enumerate(equation.outvars)}
+        effects += [made] if equation.effects else []
+    return _digest([*map(read, jaxpr.outvars)], sorted(effects))
+
+
+def _of_constant(value: Any) -> str:
+    array = np.asarray(jax.random.key_data(value) if is_key(value) else value)
+    return hashlib.sha256(array.tobytes()).hexdigest()
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 def of_arrays(tree: PyTree) -> list[list[float]]:

@@ -4,9 +4,11 @@ import pkgutil
 import pytest
 
 import purerl
-from benchmarks import measuring, provenance, scores, speed_report
+from benchmarks import measuring, pages, provenance, speed_report
 from benchmarks.fast_paths import FAST_PATHS
 from benchmarks.workloads import WORKLOADS, flops_per_timestep
+from purerl.algorithms import a2c
+from tests.toys import small
 
 MACHINE = {"device": "Some CPU", "cores": 2, "jax": "0.1", "flax": "1"}
 
@@ -17,7 +19,10 @@ def test_measuring_one_row_again_keeps_the_others(tmp_path, monkeypatch):
     measuring.store(MACHINE, "ppo", {"ratio": 2})
     measuring.store(MACHINE | {"flax": "2"}, "a2c", {"ratio": 3})
     (path,) = tmp_path.iterdir()
-    assert json.loads(path.read_text())["rows"] == {"a2c": {"ratio": 3}, "ppo": {"ratio": 2}}
+    assert json.loads(path.read_text())["rows"] == {
+        "a2c": {"ratio": 3, "purerl": purerl.__version__},
+        "ppo": {"ratio": 2, "purerl": purerl.__version__},
+    }
 
 
 def test_a_row_stands_beside_its_fastest_peer_first_and_like_against_like():
@@ -45,31 +50,40 @@ def test_each_fast_paths_switch_is_still_in_the_library(name):
     assert pkgutil.resolve_name(f"purerl.{path.name}") != path.plain
 
 
-@pytest.mark.parametrize(
-    ("file", "text", "is_same"),
-    [
-        ("loss.py", '"""A loss."""\nweight = 1  # Why.\n', True),
-        ("cli/flags.py", "weight = 2\n", True),
-        ("loss.py", "weight = 2\n", False),
-        ("maths/new.py", "weight = 1\n", False),
-    ],
-)
-def test_the_digest_follows_the_code_that_trains(tmp_path, file, text, is_same):
-    for package in ("before", "after"):
-        (tmp_path / package / file).parent.mkdir(parents=True)
-        (tmp_path / package / "loss.py").write_text("weight = 1\n")
-    (tmp_path / "after" / file).write_text(text)
-    before, after = (provenance.code_digest(tmp_path / package) for package in ("before", "after"))
-    assert (before == after) == is_same
+def test_a_result_is_stale_only_if_its_own_config_or_program_has_changed(monkeypatch):
+    a2c_run, dqn_run = (provenance.Training(small(name), None) for name in ("a2c", "dqn"))
+    of_a2c, of_dqn = a2c_run.provenance(), dqn_run.provenance()
+    loss = a2c.loss
+
+    def with_a_metric(*arguments, **named):
+        mean, details = loss(*arguments, **named)
+        return mean, details | {"doubled": 2 * mean}
+
+    monkeypatch.setattr(a2c, "loss", with_a_metric)
+    assert provenance.is_current(of_a2c, a2c_run.provenance())
+
+    monkeypatch.setattr(a2c, "loss", lambda *given, **named: (2 * loss(*given, **named)[0], {}))
+    assert not provenance.is_current(of_a2c, a2c_run.provenance())
+    assert provenance.is_current(of_dqn, dqn_run.provenance())
+
+    def with_fields(**fields):
+        return of_dqn | {"config": of_dqn["config"] | fields}
+
+    assert not provenance.is_current(of_dqn, with_fields(total_timesteps=1000))
+    assert provenance.is_current(of_dqn, with_fields(added_since=0))
 
 
-def test_a_score_is_reused_only_for_its_own_config_seeds_and_code():
-    config = purerl.A2CConfig()
-    result = {"config": {"algorithm": "a2c"}, "seeds": [5, 6], "code": provenance.code_digest()}
-    assert scores.is_current(result, config, 5)
-    assert not scores.is_current(result, config, 6)
-    assert not scores.is_current(result, purerl.A2CConfig(gamma=0.5), 5)
-    assert not scores.is_current(result | {"code": "earlier"}, config, 5)
+def test_a_host_suites_version_makes_its_results_stale(monkeypatch):
+    training = provenance.Training(small("a2c", env="gymnasium:CartPole-v1"))
+    before = training.provenance()
+    assert provenance.is_current(before, training.provenance())
+    monkeypatch.setitem(provenance.HOST_VERSIONS, "gymnasium", 0)
+    assert not provenance.is_current(before, training.provenance())
+
+
+def test_a_table_names_the_releases_that_it_is_from():
+    results = [{"purerl": version} for version in ("0.3.0", "0.2.0", "0.3.0")]
+    assert pages.with_release("|", results) == "|\n\nMeasured with purerl 0.2.0 and 0.3.0."
 
 
 @pytest.mark.parametrize(

@@ -56,8 +56,9 @@ def test_peers_are_timed_again_whenever_purerl_is(tmp_path, monkeypatch):
     monkeypatch.setattr(command, "PACKAGES", ())
     monkeypatch.setattr(command.measuring, "RESULTS", tmp_path)
     monkeypatch.setattr(command.speed_report, "update", lambda: None)
-    for code in ("before", "before", "after"):
-        monkeypatch.setattr(command.provenance, "code_digest", lambda code=code: code)
+    for program in ("before", "before", "after"):
+        traced = {"program": program}
+        monkeypatch.setattr(command.provenance.Training, "provenance", lambda _, now=traced: now)
         command.main(only=("pqn-breakout",), seeds=1)
     assert timed == ["purerl PQN", "Rejax PQN"] * 2
 
