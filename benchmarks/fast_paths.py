@@ -35,7 +35,7 @@ _MAPPO = Workload("MAPPO, simple_spread, 1 seed", COUNTED["mappo"].config, 1, {}
 FAST_PATHS = {
     "permutation": FastPath(_PPO, "kernels.random._SMALLEST_SIDE", math.inf),
     "product": FastPath(_brief("ippo", 61_440), "kernels.product._LEAST_ROWS", math.inf),
-    "recording": FastPath(_A2C, "maths.axes._WIDEST_JOINED", 0),
+    "recording": FastPath(_A2C, "kernels.scans._WIDEST_JOINED", 0),
     "shared_rows": FastPath(
         _MAPPO,
         "kernels.shared_rows.SharedRows.times",

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 
 import purerl
-from purerl.configs.files import to_mapping
+from purerl.config_files.files import to_mapping
 from purerl.experiment import signatures
 
 # No trace shows what these do on the host. Raise one when its adapter changes the experience.

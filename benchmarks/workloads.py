@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import purerl
-from purerl.configs.release_defaults import with_release_defaults
+from purerl.config_files.release_defaults import with_release_defaults
 
 REJAX, JAXNASIUM, PLAIN, CONVOLUTION = "Rejax", "jaxnasium", "the plain loop", "linen.Conv"
 SB3, CONTRIB, SBX = "Stable-Baselines3", "sb3-contrib", "sbx"

@@ -21,14 +21,13 @@ from purerl.analysis.plots import plot, plot_quantiles
 from purerl.analysis.recording import record
 from purerl.analysis.rendering import render
 from purerl.analysis.tournaments import tournament
-from purerl.checking import check_env
-from purerl.configs.files import load_config
-from purerl.configs.presets import preset
-from purerl.configs.purejaxrl import from_purejaxrl
-from purerl.configs.xuance import from_xuance
-from purerl.core.algorithm import Algorithm, Hooks
-from purerl.core.config import Config
-from purerl.core.train_state import TrainState
+from purerl.config.base import Config
+from purerl.config.building import Algorithm, Hooks
+from purerl.config_files.files import load_config
+from purerl.config_files.presets import preset
+from purerl.config_files.purejaxrl import from_purejaxrl
+from purerl.config_files.xuance import from_xuance
+from purerl.env_checker import check_env
 from purerl.envs.interface import Env, Step
 from purerl.evaluation import evaluate
 from purerl.experiment.devices import init_distributed, use_all_cores
@@ -36,6 +35,7 @@ from purerl.experiment.fit import fit
 from purerl.experiment.folder import load_run
 from purerl.experiment.loggers import ProgressBar, TensorBoardLogger, WandbLogger
 from purerl.experiment.run import Run
+from purerl.learning.train_state import TrainState
 from purerl.policies.base import Policy
 from purerl.policies.loading import load_policy
 from purerl.schedules import cosine, linear

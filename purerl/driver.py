@@ -14,12 +14,12 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from purerl.core.algorithm import Algorithm
-from purerl.core.config import MAX_COUNT, Config
-from purerl.core.metrics import PER_EPISODE
-from purerl.core.rollout import RolloutState
+from purerl.config.base import MAX_COUNT, Config
+from purerl.config.building import Algorithm
+from purerl.data.acting import RolloutState
 from purerl.envs.teams import means_by_group
 from purerl.evaluation import evaluate_with_cuts
+from purerl.learning.metrics import PER_EPISODE
 from purerl.policies.divergence import DIVERGED, has_diverged
 from purerl.types import Metrics
 

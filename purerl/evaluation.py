@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from purerl import fields
-from purerl.core.rollout import RolloutState, Transition, reset_envs, restarting_at, step_envs
+from purerl.data.acting import RolloutState, Transition, reset_envs, restarting_at, step_envs
 from purerl.envs.host.lifetime import released, with_own_errors
 from purerl.envs.registry import load_task
 from purerl.envs.task import Start, Task

@@ -10,15 +10,15 @@ import optax
 from jax import Array
 
 from purerl import fields, live_logs
-from purerl.arguments import make_setup
-from purerl.configs.names import as_config
-from purerl.core.algorithm import Algorithm, Hooks, Setup
-from purerl.core.config import Config
-from purerl.core.method import AlgorithmState
+from purerl.config.base import Config
+from purerl.config.building import Algorithm, Hooks, Setup
+from purerl.config_files.names import as_config
 from purerl.driver import log_timesteps, run_to_end
 from purerl.envs.host.lifetime import released, with_own_errors
 from purerl.kernels.random import as_key
+from purerl.learning.method import AlgorithmState
 from purerl.live_logs import OnLog
+from purerl.make_setup import make_setup
 from purerl.maths.axes import ONE_DEVICE
 from purerl.policies.base import Policy
 from purerl.types import EnvParams, Metrics, PyTree, Randomize

@@ -20,7 +20,7 @@ from numpy.testing import assert_allclose
 import purerl
 from purerl import extend
 from purerl.algorithms import dqn, ppo
-from purerl.core.metrics import detail_means, hook_metrics
+from purerl.learning.metrics import detail_means, hook_metrics
 from purerl.maths.axes import ONE_DEVICE
 from tests.toys import (
     KEY,
@@ -214,28 +214,36 @@ class Steady(struct.PyTreeNode):
         return jnp.full((len(obs), 1), self.action)
 
 
-def test_a_rule_with_two_optimizers_learns_continuous_actions_from_replay():
+def test_parts_of_ones_own_with_two_optimizers_learn_continuous_actions_from_replay():
     """The critic fits the reward's slope, and the actor climbs it."""
     from gymnax.environments.spaces import Box
 
     adam, sgd = optax.adam(0.05), optax.sgd(0.001)
 
-    def init(key, inputs):
-        return (jnp.zeros(()), adam.init(jnp.zeros(()))), (jnp.zeros(()), sgd.init(jnp.zeros(())))
+    class OwnParts(extend.Parts):
+        def init(self, key):
+            return self.train_state((jnp.zeros(()), jnp.zeros(())))
 
-    def update(learner, batch, key, weights):
+        def train_state(self, params):
+            opt_state = (adam.init(params[0]), sgd.init(params[1]))
+            return purerl.TrainState(params, opt_state, jnp.int32(0))
+
+        def policy(self, learner, normalizer=None, units=None):
+            return Steady(learner.params[1].clip(-1, 1))
+
+    def update(learner, batch, parts):
         def error(slope):
             return ((slope * batch.action[:, 0] - batch.reward) ** 2).mean(), None
 
-        critic = extend.gradient_step(error, *learner[0], adam)
-        actor = extend.gradient_step(
-            lambda action: (-critic.params * action, None), *learner[1], sgd
-        )
-        return (critic[:2], actor[:2]), {"slope": critic.params}
+        of_critic, of_actor = zip(learner.params, learner.opt_state, strict=True)
+        critic = extend.gradient_step(error, *of_critic, adam)
+        actor = extend.gradient_step(lambda action: (-critic.params * action, None), *of_actor, sgd)
+        params, opt_state = zip(critic[:2], actor[:2], strict=True)
+        return learner._replace(params=params, opt_state=opt_state), {"slope": critic.params}
 
     def build(self, setup):
-        rule = extend.Rule(init, lambda learner, _: Steady(learner[1][0].clip(-1, 1)), update)
-        return extend.in_environment(extend.from_replay(rule, self, setup), self, setup)
+        method = extend.from_replay(OwnParts(self, setup, None, None), update)
+        return extend.in_environment(method, self, setup)
 
     config = with_build(small("dqn", total_timesteps=16_000, eval_episodes=2), build)
     metrics = on(Bandit(Box(-1, 1, (1,)), lambda action: -3 * action[0]), config).metrics

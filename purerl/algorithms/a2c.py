@@ -17,7 +17,7 @@ _STALE_LOG_RATIO = 0.3
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class A2CConfig(extend.ActorCriticConfig):
-    """Advantage actor-critic: one pass over each short rollout."""
+    """Advantage actor-critic: a plain policy gradient on short rollouts."""
 
     algorithm: ClassVar[str] = "a2c"
     rules: ClassVar = extend.defaults.A2C
@@ -70,7 +70,7 @@ def loss(
     log_prob, entropy = policy.log_prob(batch.action), policy.entropy()
     chex.assert_equal_shape([log_prob, batch.advantage])
     policy_loss = -batch.advantage * log_prob
-    if getattr(config, "importance_weights", False) is True:
+    if config.importance_weights is True:
         # Otherwise later minibatches go on pushing a policy that has already moved.
         log_ratio = jax.lax.stop_gradient(log_prob - batch.log_prob)
         is_fresh = jnp.sign(batch.advantage) * log_ratio < _STALE_LOG_RATIO

@@ -32,8 +32,6 @@ class IPPOConfig(PPOConfig):
     agent_ids: bool = field(True, "Append a one-hot agent id to a shared network's input.")
 
     def build(self, setup: extend.Setup) -> extend.Algorithm:
-        if not self.share_parameters:
-            extend.warn_unused(self, ("agent_ids",), "without share_parameters")
         return on_policy.build(self, setup, update, self.team, target=target)
 
     @property

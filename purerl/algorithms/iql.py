@@ -42,8 +42,6 @@ class IQLConfig(extend.QConfig):
     def build(self, setup: extend.Setup) -> extend.Algorithm:
         if self.num_quantiles is None:
             extend.warn_unused(self, ("kappa",), "without num_quantiles")
-        if not self.share_parameters:
-            extend.warn_unused(self, ("agent_ids",), "without share_parameters")
         ids = self.agent_ids and bool(self.share_parameters)
         team = extend.ParameterSharing(self.share_parameters, ids, False, has_replay=True)
         head = None if self.num_quantiles is None else extend.QuantileHead(self.num_quantiles)

@@ -1,6 +1,7 @@
 """Proximal policy optimisation (Schulman et al. 2017, arXiv 1707.06347)."""
 
 import dataclasses
+from collections.abc import Callable
 from functools import partial
 from typing import ClassVar
 
@@ -33,22 +34,7 @@ class PPOConfig(extend.ActorCriticConfig):
         return on_policy.build(self, setup, update, target=target)
 
 
-def target(steps: extend.ValuedRollout, config: PPOConfig) -> tuple[Array, Array]:
-    """The advantage `A = delta + gamma * lambda * A'`, where `delta` is the TD error (eq. 11, 12).
-
-    Args:
-        steps: A rollout and its values, `[time, env, ...]`.
-        config: Gives `gamma` and `gae_lambda`.
-
-    Returns:
-        `A`, and the return `A + V(s)`.
-    """
-    reward, value, next_value, terminated, truncated, next_alive = steps
-    gae_lambda = jnp.where(next_alive, config.gae_lambda, 1)
-    advantage = extend.gae(
-        reward, value, next_value, terminated, truncated, config.gamma, gae_lambda
-    )
-    return advantage, advantage + value
+target = on_policy.gae_target  # Equations 11 and 12.
 
 
 def loss(
@@ -95,7 +81,9 @@ def loss(
     }
 
 
-def update(learner: TrainState, batch: on_policy.Batch, parts: Parts) -> tuple[TrainState, Metrics]:
+def update(
+    learner: TrainState, batch: on_policy.Batch, parts: Parts, loss: Callable = loss
+) -> tuple[TrainState, Metrics]:
     """One gradient step on `loss`. Returns the train state, and the means of the loss's terms."""
     objective = partial(loss, batch=batch, network=parts.network, config=parts.config)
     return extend.descend(objective, learner, batch, parts, unlogged=("log_prob",))

@@ -49,7 +49,10 @@ class SACConfig(extend.ContinuousConfig):
         if not self.learn_ent_coef:
             unused = ("target_entropy", "ent_coef_learning_rate")
             extend.warn_unused(self, unused, "without learn_ent_coef")
-        return continuous.build(continuous.make_parts(self, setup), update, train_state)
+        return continuous.build(continuous.make_parts(self, setup), update)
+
+    def train_state(self, params: Params, parts: Parts) -> TrainState:
+        return train_state(params, parts)
 
 
 def train_state(params: Params, parts: Parts) -> TrainState:

@@ -17,7 +17,7 @@ from jax import Array
 from purerl import extend
 from purerl.algorithms import ppo
 from purerl.algorithms.ippo import IPPOConfig, target
-from purerl.extend import Metrics, Params, Parts, TrainState, field, on_policy, override
+from purerl.extend import Metrics, Params, field, on_policy, override
 
 __all__ = ["SelfPlayConfig", "loss", "target", "update"]
 
@@ -39,8 +39,6 @@ class SelfPlayConfig(IPPOConfig):
     )
 
     def build(self, setup: extend.Setup) -> extend.Algorithm:
-        if not self.share_parameters:
-            extend.warn_unused(self, ("agent_ids",), "without share_parameters")
         return on_policy.build(self, setup, update, self.team, target=target)
 
 
@@ -63,7 +61,4 @@ def loss(
     return extend.masked_mean(total, batch.obs.alive), terms | {"loss": total}
 
 
-def update(learner: TrainState, batch: on_policy.Batch, parts: Parts) -> tuple[TrainState, Metrics]:
-    """One gradient step on `loss`. Returns the train state, and the means of the loss's terms."""
-    objective = partial(loss, batch=batch, network=parts.network, config=parts.config)
-    return extend.descend(objective, learner, batch, parts, unlogged=("log_prob",))
+update = partial(ppo.update, loss=loss)

@@ -18,6 +18,7 @@ class TD3Config(extend.ContinuousConfig):
     """Twin delayed DDPG: a deterministic actor that climbs twin critics, off-policy."""
 
     algorithm: ClassVar[str] = "td3"
+    is_stochastic: ClassVar[bool] = False
 
     exploration_noise: float = field(
         0.1, "Standard deviation of the action noise, for actions in [-1, 1].", at_least=0
@@ -41,8 +42,10 @@ class TD3Config(extend.ContinuousConfig):
             )
 
     def build(self, setup: extend.Setup) -> extend.Algorithm:
-        parts = continuous.make_parts(self, setup, stochastic=False)
-        return continuous.build(parts, update, train_state)
+        return continuous.build(continuous.make_parts(self, setup), update)
+
+    def train_state(self, params: Params, parts: Parts) -> TrainState:
+        return train_state(params, parts)
 
 
 def train_state(params: Params, parts: Parts) -> TrainState:

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from purerl import fields
-from purerl.core.rollout import RolloutState, reset_envs
+from purerl.data.acting import RolloutState, reset_envs
 from purerl.envs.actions import as_declared
 from purerl.envs.agent_axis import by_agent, own_actions
 from purerl.envs.host.lifetime import supervised, with_own_errors

@@ -5,9 +5,9 @@ import sys
 import warnings
 from typing import Annotated
 
-from purerl.checking import check_env
 from purerl.cli import lists, own_env
 from purerl.cli.parsing import POSITIONAL, Pairs, parse
+from purerl.env_checker import check_env
 from purerl.fields import field
 
 

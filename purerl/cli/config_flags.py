@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 from purerl import fields
 from purerl.cli import lists
 from purerl.cli.parsing import Parser, described, flag
-from purerl.core.config import Config
+from purerl.config.base import Config
 from purerl.fields import TypeHint
 
 

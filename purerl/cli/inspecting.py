@@ -12,8 +12,8 @@ from purerl.analysis import recording, rendering
 from purerl.analysis.sorting import is_of_env
 from purerl.cli import lists, own_env
 from purerl.cli.parsing import POSITIONAL, Folder, Pairs, file_to_write, parse
-from purerl.configs import presets
-from purerl.core.config import MAX_COUNT, Config
+from purerl.config.base import MAX_COUNT, Config
+from purerl.config_files import presets
 from purerl.envs.registry import names as env_names
 from purerl.envs.spec import Spec
 from purerl.envs.task import Task

@@ -8,7 +8,7 @@ from typing import Any
 
 from purerl import fields
 from purerl.cli.parsing import path
-from purerl.configs.reading import SPLIT_NUMBER, parse_yaml
+from purerl.config_files.reading import SPLIT_NUMBER, parse_yaml
 
 _LIST = r"\[[^\[\]]*\]"
 _THOUSANDS = re.compile(r"(?<!\S)[1-9],\d{3}(?!\S)")

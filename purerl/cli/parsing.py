@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn, TypeVar, get_args, get_origin
 
 from purerl import fields
+from purerl.config.synonyms import unknown_setting
 from purerl.fields import TypeHint
-from purerl.other_names import unknown_setting
 
 Options = TypeVar("Options")
 

@@ -14,22 +14,22 @@ from typing import Any
 import numpy as np
 
 from purerl.algorithms import CONFIGS
-from purerl.arguments import make_setup
 from purerl.cli import lists, own_env
 from purerl.cli.config_flags import read_with_config_flags
 from purerl.cli.parsing import Folder, Pairs, Parser, flag, parse
-from purerl.configs import presets
-from purerl.configs.files import load_config, to_mapping, to_yaml
-from purerl.configs.names import config_class
-from purerl.configs.purejaxrl import from_purejaxrl
-from purerl.configs.purejaxrl_scripts import SCRIPTS, script_name
-from purerl.configs.reading import read_mapping
-from purerl.configs.xuance import from_xuance
-from purerl.core.config import Config
+from purerl.config.base import Config
+from purerl.config_files import presets
+from purerl.config_files.files import load_config, to_mapping, to_yaml
+from purerl.config_files.names import config_class
+from purerl.config_files.purejaxrl import from_purejaxrl
+from purerl.config_files.purejaxrl_scripts import SCRIPTS, script_name
+from purerl.config_files.reading import read_mapping
+from purerl.config_files.xuance import from_xuance
 from purerl.experiment import devices, folder, given, loggers
 from purerl.experiment.fit import fit
 from purerl.experiment.run import Run
 from purerl.fields import field, is_auto
+from purerl.make_setup import make_setup
 from purerl.policies.loading import load_policy
 from purerl.storage import files
 

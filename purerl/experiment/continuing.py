@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from purerl import fields
-from purerl.configs.files import as_plain_data, to_mapping
-from purerl.configs.release_defaults import with_release_defaults
-from purerl.core.config import Config
+from purerl.config.base import Config
+from purerl.config_files.files import as_plain_data, to_mapping
+from purerl.config_files.release_defaults import with_release_defaults
 from purerl.experiment import fingerprints, manifest, sweeps
 from purerl.experiment.plan import Budget, Part, Plan
 from purerl.experiment.sweeps import Point

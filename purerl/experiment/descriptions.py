@@ -17,8 +17,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from purerl.core.algorithm import Setup
-from purerl.core.config import Config
+from purerl.config.base import Config
+from purerl.config.building import Setup
 from purerl.maths.axes import ONE_DEVICE
 from purerl.networks.own_modules import is_nnx
 

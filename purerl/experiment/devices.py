@@ -20,7 +20,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 from jaxlib import xla_client
 
-from purerl import cores, fields
+from purerl import cpu_cores, fields
 from purerl.envs.host.maker import SUBPROCESSES
 from purerl.experiment.plan import Plan
 
@@ -49,7 +49,7 @@ def use_all_cores(devices: int | None = None) -> None:
         >>> jax.device_count("cpu")
         4
     """
-    count = cores.count() if devices is None else devices or 1
+    count = cpu_cores.count() if devices is None else devices or 1
     count = fields.whole_number("devices", count, at_least=1, at_most=1024)
     if jax.config.jax_num_cpu_devices == count:  # type: ignore[attr-defined]
         return
@@ -142,7 +142,7 @@ def _all_devices(plan: Plan) -> Sequence[jax.Device]:
 @functools.cache
 def _one_a_core() -> Sequence[jax.Device]:
     """From a client of their own, as JAX's cannot gain devices once it has started."""
-    client: Any = xla_client.make_cpu_client(num_devices=cores.count())
+    client: Any = xla_client.make_cpu_client(num_devices=cpu_cores.count())
     return client.devices()
 
 

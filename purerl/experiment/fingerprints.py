@@ -24,8 +24,8 @@ import numpy as np
 import optax
 
 from purerl.analysis.sorting import is_of_env
-from purerl.core.algorithm import Algorithm, Hooks, Setup
-from purerl.core.config import Config
+from purerl.config.base import Config
+from purerl.config.building import Algorithm, Hooks, Setup
 from purerl.envs.host import native
 from purerl.envs.host.env import HostEnv
 from purerl.envs.host.lifetime import host_of

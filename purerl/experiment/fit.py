@@ -10,11 +10,9 @@ import jax
 import optax
 
 from purerl import fields
-from purerl.arguments import make_setup
-from purerl.configs.names import as_config
-from purerl.core import inputs
-from purerl.core.algorithm import Hooks, Setup
-from purerl.core.config import Config
+from purerl.config.base import Config
+from purerl.config.building import Hooks, Setup
+from purerl.config_files.names import as_config
 from purerl.envs.host.lifetime import supervised
 from purerl.experiment import (
     compilation,
@@ -33,6 +31,8 @@ from purerl.experiment.plugins import warn_if_accelerator_unused
 from purerl.experiment.program import Program, check_size
 from purerl.experiment.run import Run
 from purerl.experiment.store import Store, part_folder
+from purerl.learning import inputs
+from purerl.make_setup import make_setup
 from purerl.policies.base import Policy
 from purerl.storage import files
 from purerl.types import EnvParams, Randomize
@@ -178,7 +178,7 @@ class _Programs:
             (
                 config.env,
                 config.env_kwargs,
-                getattr(config, "teams", None),
+                config.teams,
                 inputs.decided_by(config),
             )
         )

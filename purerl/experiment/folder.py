@@ -8,7 +8,7 @@ from pathlib import Path
 
 import filelock
 
-from purerl.configs.files import to_yaml
+from purerl.config_files.files import to_yaml
 from purerl.experiment import devices, given, manifest
 from purerl.experiment.continuing import Allowed, continued
 from purerl.experiment.manifest import CONFIG, MANIFEST, read_plan

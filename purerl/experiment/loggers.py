@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from purerl.analysis import statistics
-from purerl.configs.files import as_plain_data, to_mapping
+from purerl.config_files.files import as_plain_data, to_mapping
 from purerl.envs.extras import require
 from purerl.experiment import devices
 from purerl.experiment.plan import Plan

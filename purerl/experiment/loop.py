@@ -10,7 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from purerl.analysis import statistics
-from purerl.core.config import MAX_COUNT
+from purerl.config.base import MAX_COUNT
 from purerl.experiment import best, devices, interrupts
 from purerl.experiment.checkpoints import Checkpoint
 from purerl.experiment.history import History

@@ -7,10 +7,10 @@ import secrets
 from pathlib import Path
 
 from purerl import fields
-from purerl.configs.files import as_plain_data, to_mapping, to_yaml
-from purerl.configs.names import as_config
-from purerl.configs.release_defaults import with_release_defaults
-from purerl.core.config import Config
+from purerl.config.base import Config
+from purerl.config_files.files import as_plain_data, to_mapping, to_yaml
+from purerl.config_files.names import as_config
+from purerl.config_files.release_defaults import with_release_defaults
 from purerl.experiment import sweeps
 from purerl.experiment.plan import Budget, Part, Plan
 from purerl.storage import files

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from purerl import fields
-from purerl.configs.files import as_plain_data
-from purerl.configs.names import as_config
-from purerl.core.algorithm import Setup
-from purerl.core.config import MAX_COUNT, Config
+from purerl.config.base import MAX_COUNT, Config
+from purerl.config.building import Setup
+from purerl.config_files.files import as_plain_data
+from purerl.config_files.names import as_config
 from purerl.driver import log_ends
 from purerl.envs.task import Task
 from purerl.experiment import sweeps

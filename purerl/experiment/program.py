@@ -16,9 +16,9 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding
 
 from purerl import driver
-from purerl.core.algorithm import Algorithm, Setup
-from purerl.core.config import Config
-from purerl.core.rollout import blank_rollout
+from purerl.config.base import Config
+from purerl.config.building import Algorithm, Setup
+from purerl.data.rollout import blank_rollout
 from purerl.driver import LoopState, MetricAccumulator, log_lengths
 from purerl.envs.host.lifetime import host_of, with_own_errors
 from purerl.envs.host.pools import check_copies

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 from pathlib import Path
 
-from purerl.core.algorithm import Setup
+from purerl.config.building import Setup
 from purerl.envs.spec import Field
 from purerl.envs.task import Task
 from purerl.experiment import array_files, checkpoints, devices, manifest, reports, results

@@ -14,7 +14,7 @@ import numpy as np
 from purerl import fields
 from purerl.analysis import plots, statistics
 from purerl.analysis.curves import Curves, OwnEnv
-from purerl.configs.files import SomeConfig
+from purerl.config_files.files import SomeConfig
 from purerl.driver import is_per_episode
 from purerl.envs.teams import team_of
 from purerl.experiment import sweeps
@@ -243,7 +243,7 @@ class Run:
         if not metric.endswith("_return"):
             return []
         logged = [name.partition("/")[2] for name in self.metrics if name.startswith(f"{metric}/")]
-        declared = getattr(self._plan.config, "teams", {})
+        declared = self._plan.config.teams or {}
         members = [each for own in declared.values() for each in np.atleast_1d(own)]
         sides = [name for name in logged if name in declared or name not in members]
         if not declared:

@@ -7,8 +7,8 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from purerl import fields
-from purerl.configs.files import as_plain_data
-from purerl.core.config import Config
+from purerl.config.base import Config
+from purerl.config_files.files import as_plain_data
 
 Point: TypeAlias = dict[str, Any]
 Grid: TypeAlias = dict[str, tuple[Any, ...]]

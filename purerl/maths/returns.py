@@ -81,7 +81,17 @@ def n_step_return(
 ) -> tuple[Array, Array, Array]:
     """Sum a window of steps as far as its first episode end.
 
-    Returns the discounted reward, the discount on the bootstrap, and the last step used.
+    Args:
+        reward, terminated, truncated: Each step's, `[steps, ...]`.
+        gamma: The discount factor.
+
+    Returns:
+        The discounted reward, the discount on the bootstrap, and the last step used.
+
+    Example:
+        >>> never, second = jnp.zeros(3, bool), jnp.arange(3) == 1
+        >>> [float(each) for each in n_step_return(jnp.ones(3), never, second, gamma=0.5)]
+        [1.5, 0.25, 1.0]
     """
     chex.assert_equal_shape([reward, terminated, truncated])
     total, discount = reward[0], jnp.where(terminated[0], 0, gamma)

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-from purerl.core.algorithm import Algorithm, Setup
-from purerl.core.config import Config
-from purerl.core.method import Method, training_loop, warm_started
+from purerl.config.base import Config
+from purerl.config.building import Algorithm, Setup
 from purerl.envs.task import Task
+from purerl.learning.method import Method, training_loop, warm_started
 from purerl.multi_agent.subset import AgentSubset
 from purerl.policies.base import Policy
 from purerl.policies.multi_agent import MultiAgentPolicy, read_policies

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from purerl.core.rollout import reset_envs, rollout
+from purerl.data.acting import reset_envs, rollout
 from purerl.envs import teams
 from purerl.envs.host.lifetime import released, with_own_errors
 from purerl.envs.task import Task

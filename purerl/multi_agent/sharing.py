@@ -7,14 +7,15 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 
-from purerl.core.algorithm import Setup
-from purerl.core.method import Method, warm_started, wherever_nested
-from purerl.core.on_policy import ActorCriticState, Target, is_state
-from purerl.core.rollout import Rollout
-from purerl.core.warm_start import part_for
+from purerl.config.building import Setup
+from purerl.data.rollout import Rollout
 from purerl.envs import teams
 from purerl.envs.agent_axis import tile_global_state
 from purerl.kernels.random import split
+from purerl.learning.advantages import Target
+from purerl.learning.method import Method, warm_started, wherever_nested
+from purerl.learning.on_policy import ActorCriticState, is_state
+from purerl.learning.warm_start import part_for
 from purerl.multi_agent.subset import AgentSubset
 from purerl.multi_agent.turns import in_turns
 from purerl.policies.base import Policy

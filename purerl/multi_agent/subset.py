@@ -6,7 +6,7 @@ from typing import Self
 
 import jax
 
-from purerl.core.rollout import Rollout
+from purerl.data.rollout import Rollout
 from purerl.envs import teams
 from purerl.envs.spec import Observation
 from purerl.envs.task import Task

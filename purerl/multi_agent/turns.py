@@ -9,7 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from purerl.core.on_policy import Target, ValuedRollout
+from purerl.learning.advantages import Target, ValuedRollout
 from purerl.maths.returns import discounted_cumsum
 
 

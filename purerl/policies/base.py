@@ -24,6 +24,11 @@ from purerl.policies.saving import save_policy
 from purerl.storage.files import StrPath
 from purerl.types import Carry, Features, Key, Params, PyTree, Shape
 
+_OF_THE_WEIGHTS = (
+    *("hidden_sizes", "torso_sizes", "conv_channels", "image_encoder", "recurrent_size"),
+    *("activation", "layer_norm", "mean_activation"),
+)
+
 
 class Decision(NamedTuple):
     """`action` is the policy's own sample, and `env_action` is that brought into the space.
@@ -206,6 +211,12 @@ class Policy(struct.PyTreeNode):
     ) -> PyTree:
         """`question(distribution, *extra)`, for rows of observations."""
         raise NotImplementedError(f"{type(self).__name__} has no action distribution")
+
+    def _settings(self) -> dict[str, Any]:
+        """The config fields that its weights were made for."""
+        network = self.network.settings()
+        settings = {name: network[name] for name in _OF_THE_WEIGHTS if name in network}
+        return settings | {"normalize_observations": self.normalizer is not None}
 
     def check_single(self) -> None:
         if jnp.ndim(self.updates):

@@ -1,7 +1,7 @@
 """The policy of SAC and TD3."""
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -66,6 +66,9 @@ class ContinuousPolicy(Policy):
             return question(TanhGaussian(*outputs), *extra)
         log_std = jnp.full_like(outputs[0], jnp.log(self.exploration_noise))
         return question(Gaussian(jnp.tanh(outputs[0]), log_std), *extra)
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"normalize_values": self.units is not None}
 
     def _step(self, carry: Carry, obs: Observation) -> tuple[Carry, list[Array]]:
         inputs = network_input(self.spec, self.normalizer, obs._replace(global_state=None))

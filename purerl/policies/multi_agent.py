@@ -88,6 +88,10 @@ class MultiAgentPolicy(Policy):
             if name not in served
         ]
 
+    def _settings(self) -> dict[str, Any]:
+        learned = (each for each in self.policies.values() if isinstance(each, Policy))
+        return next((each._settings() for each in learned), {})
+
     def flattened(self) -> Self:
         """With each member named after its agents, and a nested one replaced by its own members."""
         policies, agents, frozen = {}, {}, []

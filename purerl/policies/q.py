@@ -1,7 +1,7 @@
 """The policy of the Q-learners."""
 
 from collections.abc import Callable
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -110,6 +110,11 @@ class QPolicy(Policy):
     def _q_values(self, carry: Carry, obs: Observation) -> PyTree:
         values = self.head.values(_outputs(self, carry, obs))
         return own_actions(self.spec, values) if self.spec.agents else values
+
+    def _settings(self) -> dict[str, Any]:
+        """C51 has its values' units in its head."""
+        is_normalized = self.units is not None or not self.head.holds_values
+        return super()._settings() | {"normalize_values": is_normalized}
 
     def _check_distributional(self, method: str) -> None:
         if type(self.head).quantiles is QHead.quantiles:

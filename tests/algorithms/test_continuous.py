@@ -14,9 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import purerl
 from purerl.algorithms import CONFIGS, sac, td3
-from purerl.core.off_policy import Batch
-from purerl.core.train_state import TrainState
+from purerl.data.n_step import Batch
 from purerl.kernels.occasional import only_if
+from purerl.learning.train_state import TrainState
 from purerl.maths.distributions import TanhGaussian
 from tests.suites.test_privileged import SECRETS, VISIBLE, Lottery
 from tests.toys import CONTINUOUS, KEY, Bandit, Toy, assert_close, normal, on, quickly, row, small

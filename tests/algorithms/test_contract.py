@@ -14,8 +14,8 @@ from numpy.testing import assert_array_equal
 import purerl
 from purerl import fields
 from purerl.algorithms import CONFIGS
-from purerl.arguments import make_setup
 from purerl.driver import log_timesteps
+from purerl.make_setup import make_setup
 from tests.toys import (
     CONTINUOUS,
     KEY,

@@ -14,7 +14,7 @@ import purerl
 from benchmarks.games import judging
 from purerl.algorithms import ppo, selfplay
 from purerl.cli import main
-from purerl.core.on_policy import ValuedRollout
+from purerl.learning.advantages import ValuedRollout
 from purerl.multi_agent.turns import in_turns
 from tests.toys import KEY, assert_same, on, quickly, small, team
 

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose
 
 import purerl
 from purerl.algorithms import dqn, qrdqn
-from purerl.core.off_policy import Batch
-from purerl.core.train_state import TrainState
+from purerl.data.n_step import Batch
 from purerl.envs.spec import Observation
+from purerl.learning.train_state import TrainState
 from tests.toys import KEY, Toy, assert_close, clock, on, quickly, small
 
 

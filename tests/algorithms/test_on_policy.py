@@ -15,12 +15,13 @@ from numpy.testing import assert_allclose
 
 import purerl
 from purerl.algorithms import a2c, ppo
-from purerl.arguments import make_setup
-from purerl.core import on_policy
-from purerl.core.on_policy import Batch, Statistics
-from purerl.core.rollout import Rollout
-from purerl.core.train_state import descend
+from purerl.data.minibatches import Batch
+from purerl.data.rollout import Rollout
 from purerl.envs.spec import Observation
+from purerl.learning import on_policy
+from purerl.learning.gradients import descend
+from purerl.learning.value_scaling import Statistics
+from purerl.make_setup import make_setup
 from purerl.maths.distributions import Categorical
 from purerl.networks.actor_critic import Prediction
 from purerl.policies.normalization import Moments

@@ -12,11 +12,12 @@ from numpy.testing import assert_allclose
 
 import purerl
 from purerl.algorithms import CONFIGS, c51, dqn, iqn, pqn
-from purerl.arguments import make_setup
-from purerl.core.off_policy import Batch
-from purerl.core.on_policy import ValuedRollout
-from purerl.core.train_state import TrainState, _weighted
+from purerl.data.n_step import Batch
 from purerl.envs.spec import Observation
+from purerl.learning.advantages import ValuedRollout
+from purerl.learning.gradients import _weighted
+from purerl.learning.train_state import TrainState
+from purerl.make_setup import make_setup
 from purerl.networks.q_heads import CategoricalHead
 from tests.toys import KEY, Toy, assert_close, clock, normal, on, quickly, replays, small
 

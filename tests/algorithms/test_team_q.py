@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose
 
 import purerl
 from purerl.algorithms import vdn
-from purerl.core.off_policy import Batch
-from purerl.core.train_state import TrainState
+from purerl.data.n_step import Batch
 from purerl.envs.spec import Observation
+from purerl.learning.train_state import TrainState
 from purerl.networks.q_network import MonotonicMixer, QNetwork
 from tests.toys import KEY, normal, on, quickly, small, team, train
 

@@ -11,10 +11,10 @@ from numpy.testing import assert_allclose
 
 import purerl
 from purerl.algorithms import CONFIGS
-from purerl.arguments import make_setup
-from purerl.configs.files import to_yaml
-from purerl.core import on_policy
-from purerl.core.optimizers import make_optimizer
+from purerl.config_files.files import to_yaml
+from purerl.learning import on_policy
+from purerl.learning.optimizers import make_optimizer
+from purerl.make_setup import make_setup
 from purerl.policies.normalization import Moments
 from tests.toys import KEY, assert_close, pieces, quickly, small, train
 

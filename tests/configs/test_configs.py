@@ -6,9 +6,9 @@ import pytest
 
 import purerl
 from purerl.algorithms import CONFIGS
-from purerl.configs import presets
-from purerl.configs.files import to_yaml
-from purerl.core.config import Activation
+from purerl.config.base import Activation
+from purerl.config_files import presets
+from purerl.config_files.files import to_yaml
 from purerl.networks.layers import ACTIVATIONS
 
 

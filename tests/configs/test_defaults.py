@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 import purerl
 from purerl.algorithms import CONFIGS
 from purerl.cli import main
-from purerl.configs.files import to_mapping
-from purerl.core import defaults
+from purerl.config import defaults
+from purerl.config.base import NeedsEnvironment
+from purerl.config_files.files import to_mapping
 from purerl.extend import make_setup
 from tests.toys import CONTINUOUS, KEY, SEVERAL_AGENTS, Toy, quickly, team
 
@@ -100,7 +101,7 @@ def test_a_teams_horizon_is_its_time_limit_up_to_a_hundred_steps():
 
 
 def test_a_count_that_the_environment_decides_is_not_guessed():
-    with pytest.raises(defaults.NeedsEnvironment, match=r"make_algorithm\(config\).config"):
+    with pytest.raises(NeedsEnvironment, match=r"make_algorithm\(config\).config"):
         _ = purerl.SACConfig().num_updates
 
 
@@ -136,7 +137,10 @@ def test_a_run_shows_its_values_and_keeps_them_when_the_rules_change(tmp_path, m
     assert first.config == purerl.make_algorithm(config).config != config
     assert purerl.load_config(tmp_path / "config.yaml") == first.config
 
-    monkeypatch.setattr(defaults.A2C, "_base_rate", 1.0)
+    def other_rules(given, facts):
+        return defaults.A2C({"learning_rate": 1.0} | given, facts)
+
+    monkeypatch.setattr(purerl.A2CConfig, "rules", other_rules)
     assert purerl.make_algorithm(config).config != first.config
     for same in (config, first.config):
         run = purerl.fit(same, out=tmp_path, progress=False)

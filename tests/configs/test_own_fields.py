@@ -8,7 +8,7 @@ from typing import Literal
 import pytest
 
 import purerl
-from purerl.configs.files import to_yaml
+from purerl.config_files.files import to_yaml
 from purerl.extend import make_setup
 
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import purerl
 from purerl.algorithms import CONFIGS
 from purerl.cli import lists
-from purerl.configs.files import to_yaml
-from purerl.configs.reading import parse_yaml
+from purerl.config_files.files import to_yaml
+from purerl.config_files.reading import parse_yaml
 
 NUMBER_LIKE = st.text("0123456789.,_e+- ", max_size=8)
 WORDS = st.sampled_from(["none", "Off", "yes", "nan", "inf", "tanh", "adam", "mse"])

@@ -5,7 +5,7 @@ import warnings
 import pytest
 
 import purerl
-from purerl.configs.purejaxrl_scripts import script_name
+from purerl.config_files.purejaxrl_scripts import script_name
 
 PPO = {"ENV_NAME": "CartPole-v1", "TOTAL_TIMESTEPS": 4e4, "NUM_ENVS": 4, "NUM_STEPS": 10}
 PPO |= {"LR": "1e-3", "GAMMA": 0.9, "GAE_LAMBDA": 0.7, "UPDATE_EPOCHS": 3, "NUM_MINIBATCHES": 2}

@@ -242,7 +242,7 @@ def test_resume_refuses_an_edited_config_and_names_the_way_to_lengthen(tmp_path,
     plan = plan.divided(purerl.extend.make_setup, env_by_name=True)
     manifest.write(tmp_path, plan, {"own_pieces": {}})
     edited = dataclasses.replace(plan.resolved(), total_timesteps=320)
-    files.write_whole({tmp_path / "config.yaml": purerl.configs.files.to_yaml(edited)})
+    files.write_whole({tmp_path / "config.yaml": purerl.config_files.files.to_yaml(edited)})
     with pytest.raises(SystemExit):
         main(["resume", str(tmp_path), "--cpu-devices", "4"])
     error = capsys.readouterr().err

@@ -8,10 +8,10 @@ import pytest
 
 import purerl
 from purerl.algorithms import dqn, ppo
-from purerl.arguments import make_setup
-from purerl.core.rollout import Rollout
+from purerl.data.rollout import Rollout
 from purerl.envs.spec import Observation
 from purerl.extend import off_policy, on_policy
+from purerl.make_setup import make_setup
 from purerl.maths.axes import Replicas
 from tests.toys import KEY, QUICK, assert_close, pieces, plain, row, small, team
 

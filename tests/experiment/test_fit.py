@@ -13,9 +13,9 @@ from numpy.testing import assert_allclose
 
 import purerl
 from purerl.algorithms import CONFIGS
-from purerl.arguments import make_setup
 from purerl.experiment.devices import make_mesh
 from purerl.experiment.program import Program
+from purerl.make_setup import make_setup
 from tests.experiment.scratch import after, fit, one_part, saved_state, scratch
 from tests.toys import assert_close, assert_same, pieces, quickly, replays, row, small
 

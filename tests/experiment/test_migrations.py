@@ -13,11 +13,11 @@ from flax import nnx
 from numpy.testing import assert_array_equal
 
 import purerl
-from purerl.arguments import make_setup
 from purerl.experiment import continuing, descriptions, migrations
 from purerl.experiment.history import History
 from purerl.experiment.migrations import Convert, Rename
 from purerl.experiment.plan import Plan
+from purerl.make_setup import make_setup
 from purerl.storage import files
 from tests.experiment.scratch import after, contents, fit, scratch
 from tests.toys import assert_same

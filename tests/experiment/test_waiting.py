@@ -20,10 +20,10 @@ from tests.toys import small
 
 ON_ALL_CORES = """
 import sys, jax, purerl
-from purerl import cores
+from purerl import cpu_cores
 from purerl.experiment.program import Program
 
-cores.count = lambda: 3
+cpu_cores.count = lambda: 3
 if sys.argv[1] == "started":
     jax.numpy.ones(2).sum()
 else:

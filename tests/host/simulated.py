@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from purerl.core.rollout import reset_envs, rollout
+from purerl.data.acting import reset_envs, rollout
 from purerl.envs.host.lifetime import released
 from purerl.envs.registry import load_task
 from purerl.policies.random import RandomPolicy

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import purerl
-from purerl.core.buffers import UniformBuffer
-from purerl.core.frames import FrameBuffer
-from purerl.core.rollout import Rollout
+from purerl.data.buffers import UniformBuffer
+from purerl.data.frames import FrameBuffer
+from purerl.data.rollout import Rollout
 from purerl.envs.registry import load_task
 from purerl.envs.spec import Observation
 from purerl.networks.layers import Convolution, Encoder

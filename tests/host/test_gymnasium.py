@@ -305,7 +305,7 @@ def test_copies_are_closed_if_a_later_one_cannot_be_made():
 def test_mujoco_plays_the_same_episodes_in_any_number_of_threads(monkeypatch):
     played = []
     for count in (1, 3):
-        monkeypatch.setattr("purerl.cores.count", lambda count=count: count)
+        monkeypatch.setattr("purerl.cpu_cores.count", lambda count=count: count)
         played.append(rollout_of("gymnasium:Hopper-v5", 60, num_envs=5))
     assert played[0][1]["episodes"] > 0
     jax.tree.map(np.testing.assert_array_equal, *played)

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import purerl
-from purerl.core.on_policy import value_steps
 from purerl.envs.registry import load_task
 from purerl.extend import Units
+from purerl.learning.advantages import value_steps
 from purerl.networks.actor_critic import Prediction
 from tests.host.simulated import OPEN, rollout_of
 from tests.toys import KEY, quickly, small

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import purerl
-from purerl.core.buffers import UniformBuffer
+from purerl.data.buffers import UniformBuffer
 from purerl.envs.host.lifetime import released
 from purerl.envs.host.pools import Pools
 from purerl.experiment import checkpoints

@@ -7,15 +7,15 @@ import pytest
 import rlax
 from numpy.testing import assert_array_equal
 
-from purerl.core.optimizers import with_global_norm
 from purerl.kernels import quantile_loss
 from purerl.kernels.convolution import convolve
 from purerl.kernels.cosines import cosines
 from purerl.kernels.product import product
 from purerl.kernels.random import fast_random
+from purerl.kernels.scans import recording_scan
 from purerl.kernels.shared_rows import SharedRows
+from purerl.learning.optimizers import with_global_norm
 from purerl.maths import returns
-from purerl.maths.axes import recording_scan
 from purerl.maths.distributions import best, chosen
 from purerl.maths.returns import discounted_cumsum, next_values
 from tests.toys import KEY, assert_close, assert_same, normal

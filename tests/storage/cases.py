@@ -25,8 +25,8 @@ import optax
 from flax import struct
 
 import purerl
-from purerl.core.train_state import descend
 from purerl.extend import off_policy
+from purerl.learning.gradients import descend
 
 purerl.use_all_cores(4)
 

@@ -13,10 +13,10 @@ import safetensors.numpy
 
 import purerl
 from purerl.cli import main
-from purerl.configs.names import as_config
-from purerl.configs.release_defaults import with_release_defaults
-from purerl.core import method, off_policy
+from purerl.config_files.names import as_config
+from purerl.config_files.release_defaults import with_release_defaults
 from purerl.experiment import given
+from purerl.learning import method, replay
 from tests.storage import cases, cases_v2, cases_v3
 
 CASES = cases.CASES | cases_v2.CASES | cases_v3.CASES
@@ -95,7 +95,7 @@ def draw_batches_as_version_1(monkeypatch):
     """It split an iteration's key once, for the rollout and for each of several updates."""
     split, keys = method.split, []
     monkeypatch.setattr(method, "split", lambda key, *count: keys.append(key) or split(key, *count))
-    monkeypatch.setattr(off_policy, "split", lambda _, count: split(keys[-1], 1 + count)[1:])
+    monkeypatch.setattr(replay, "split", lambda _, count: split(keys[-1], 1 + count)[1:])
 
 
 @pytest.mark.parametrize("name", CASES)

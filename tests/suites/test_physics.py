@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import purerl
 from purerl.algorithms import a2c
-from purerl.core.rollout import reset_envs, rollout
+from purerl.data.acting import reset_envs, rollout
 from purerl.envs.registry import load_env, load_task
 from purerl.extend import on_policy
 from purerl.policies.random import RandomPolicy

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from purerl import cores
+from purerl import cpu_cores
 from purerl.envs import extras
 from purerl.envs.host.maker import SUBPROCESSES, Maker, on_host, refuse_instance
 from purerl.envs.interface import Env
@@ -40,7 +40,7 @@ def make(name: str, kwargs: Mapping[str, object], params: EnvParams) -> Env:
     # MuJoCo lets other threads run while it simulates, and these copies share nothing.
     in_threads = str(spec.entry_point).startswith(_MUJOCO) and not spec.additional_wrappers
     in_threads &= not (kwargs.get(SUBPROCESSES) or kwargs.get("render_mode"))
-    threads = min(cores.count(), _MOST_THREADS) if in_threads else 1
+    threads = min(cpu_cores.count(), _MOST_THREADS) if in_threads else 1
     maker = Maker(functools.partial(gymnasium.make, spec), kwargs)
     return on_host(maker, functools.partial(Copies, threads=threads), params)
 

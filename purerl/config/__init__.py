@@ -1,0 +1,1 @@
+"""Hyperparameters: each family's config, and the rules of their defaults."""

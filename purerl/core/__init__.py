@@ -1,1 +1,0 @@
-"""What algorithms share: configs, the train state, rollouts, epochs and replay buffers."""

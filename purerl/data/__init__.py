@@ -1,0 +1,1 @@
+"""Experience: rollouts, minibatches, n-step transitions and replay buffers."""

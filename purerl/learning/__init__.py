@@ -1,0 +1,1 @@
+"""Train states, gradient steps, and the on-policy and the off-policy iteration."""

@@ -1,0 +1,227 @@
+"""The off-policy iteration, which Q-learners, SAC and TD3 share.
+
+`absorb` adds a rollout to the replay buffer. `learn` needs no rollout: it samples batches of n-step
+transitions from what is stored, and makes an update on each.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from purerl.config.building import Setup
+from purerl.config.off_policy import ReplayConfig
+from purerl.data.buffers import Buffer, Source, UniformBuffer, reader_of
+from purerl.data.frames import sharing_frames
+from purerl.data.n_step import make_batch
+from purerl.data.priorities import PrioritizedBuffer
+from purerl.data.rollout import Rollout
+from purerl.envs.spec import global_state_shape
+from purerl.kernels.random import aside, split
+from purerl.kernels.scans import scan_means
+from purerl.learning.gradients import PRIORITY
+from purerl.learning.method import Method, wherever_nested
+from purerl.learning.train_state import Parts, TrainState, Update, apply_update, schedule_metrics
+from purerl.learning.unused_fields import warn_unused
+from purerl.maths.axes import as_rows
+from purerl.networks.base import Units
+from purerl.policies.base import as_actor
+from purerl.policies.normalization import Normalizer, RewardMoments
+from purerl.types import Key, Metrics, Params, PyTree
+
+# A sequence's priority is this much of its largest error, which its mean would wash out.
+_SHARE_OF_THE_LARGEST = 0.9
+
+OwnBuffer = Buffer | Callable[[Buffer], Buffer] | None
+FirstState = Callable[[Params, Parts], TrainState]
+
+
+class ReplayState(NamedTuple):
+    """The `state.agent` of an algorithm with a replay buffer.
+
+    Attributes:
+        learner: The train state.
+        normalizer: The running moments of observations, if they are normalised.
+        replay, priorities: The replay buffer's two parts.
+        rewards: Their running moments, with `normalize_values`.
+    """
+
+    learner: TrainState
+    normalizer: Normalizer | None
+    replay: PyTree
+    priorities: PyTree
+    rewards: RewardMoments | None = None
+
+    def units(self, config: ReplayConfig) -> Units | None:
+        return self.rewards and self.rewards.units(config.optimism)
+
+
+def from_replay(
+    parts: Parts, update: Update, *, buffer: OwnBuffer = None, train_state: FirstState | None = None
+) -> Method:
+    """The method that applies `update` to samples of past experience.
+
+    Args:
+        parts: From a `make_parts`, or a subclass of `Parts` with your own `init` and `policy`.
+        update: `(learner, batch, parts) -> (learner, metrics)`, where `batch` is an
+            `off_policy.Batch`. It moves its own target networks.
+        buffer: A function that wraps the replay buffer that the config describes, or a whole
+            `Buffer`, which then has a size and priorities of its own.
+        train_state: `(params, parts) -> learner`, if that holds more than `parts.train_state`.
+
+    Example:
+        >>> from purerl.algorithms import dqn
+        >>> from purerl.extend import in_environment, off_policy, polyak_update
+        >>> def update(learner, batch, parts):
+        ...     learner, metrics = dqn.update(learner, batch, parts)
+        ...     return polyak_update(learner, tau=1 / (1 + learner.updates)), metrics
+        >>> class AveragedConfig(purerl.DQNConfig):
+        ...     def build(self, setup):
+        ...         method = from_replay(off_policy.make_parts(self, setup), update)
+        ...         return in_environment(method, self, setup)
+        >>> train = purerl.make_train(AveragedConfig(env="CartPole-v1"))
+    """
+    config, setup, spec = parts.config, parts.setup, parts.setup.env.spec
+    first_state = train_state or (lambda params, parts: parts.train_state(params))
+    cuts = config.cut_at_exploration and config.n_step > 1 and spec.actions.kind == "discrete"
+    replay_buffer = _buffer_maker(buffer, config, setup)
+
+    def init(key: Key, blank: Rollout) -> ReplayState:
+        learner = first_state(parts.init(key).params, parts)
+        global_state = global_state_shape(spec, as_rows(blank.obs, 2))
+        normalizer = Normalizer.of_config(config, spec, global_state)
+        if config._is_recurrent:
+            carry = parts.policy(learner, normalizer).initial_carry(blank.reward.shape[:2])
+            blank = blank._replace(carry=carry)
+        blank = blank._replace(explored=blank.terminated if cuts else None)
+        rewards = RewardMoments.empty() if config.normalize_values else None
+        return ReplayState(learner, normalizer, *replay_buffer().init(blank), rewards)
+
+    def policy(agent: ReplayState) -> PyTree:
+        return parts.policy(agent.learner, agent.normalizer, agent.units(config))
+
+    def absorb(agent: ReplayState, steps: Rollout) -> ReplayState:
+        normalizer = agent.normalizer and agent.normalizer.update(spec, steps.obs, setup.replicas)
+        carry = steps.carry if config._is_recurrent else None
+        explored = _explored(policy(agent), steps) if cuts else None
+        kept = steps._replace(log_prob=None, carry=carry, value=None, explored=explored)
+        replay, priorities = replay_buffer().add(agent.replay, agent.priorities, kept)
+        rewards = agent.rewards and _with_rewards(agent.rewards, steps, agent.learner, parts)
+        return ReplayState(agent.learner, normalizer, replay, priorities, rewards)
+
+    def warm_start(agent: ReplayState, earlier: PyTree) -> ReplayState:
+        return agent._replace(
+            learner=first_state(earlier.params, parts),
+            normalizer=agent.normalizer and agent.normalizer.with_moments_of(earlier.normalizer),
+            rewards=agent.rewards and earlier_rewards(earlier, config),
+        )
+
+    return Method(
+        init,
+        policy,
+        absorb,
+        learn=lambda agent, steps, key: learn(agent, replay_buffer(), key, parts, update),
+        warm_start=wherever_nested(lambda node: isinstance(node, ReplayState), warm_start),
+    )
+
+
+def learn(
+    agent: ReplayState, source: Source, key: Key, parts: Parts, update: Update
+) -> tuple[ReplayState, Metrics]:
+    """One iteration's updates, on batches that `source` draws from `agent.replay`."""
+    config, spec, units = parts.config, parts.setup.env.spec, agent.units(parts.config)
+    count = parts.setup.replicas.share("batch_size", config.batch_size)
+    scaled = parts if units is None else parts.in_units(units)
+
+    def on_sample(now: PyTree, key: Key) -> tuple[PyTree, Metrics]:
+        learner, priorities = now
+        sample = source.sample(agent.replay, priorities, key, count, config._replay_window)
+        batch = make_batch(*reader_of(source, agent.replay, sample), config, spec, agent.normalizer)
+        steps_each = len(batch.reward) // count
+        weights = None if sample.weights is None else jnp.tile(sample.weights, steps_each)
+        weighted = scaled._replace(weights=weights)
+        learner, metrics = apply_update(update, learner, batch, weighted, aside(key))
+        if weights is not None:
+            priorities = source.reprioritize(priorities, sample, _errors(metrics, count))
+        return (learner, priorities), metrics
+
+    updates = config.updates_per_iteration
+    keys = key[None] if updates == 1 else split(key, updates)
+    (learner, priorities), metrics = scan_means(on_sample, (agent.learner, agent.priorities), keys)
+    metrics = schedule_metrics(parts, agent.learner, learner) | metrics
+    return agent._replace(learner=learner, priorities=priorities), metrics
+
+
+def earlier_rewards(earlier: PyTree, config: Any) -> RewardMoments:
+    """The moments of rewards under which a policy's weights give the values that they gave.
+
+    Args:
+        earlier: The Q-learner's, SAC's or TD3's policy that training starts from.
+        config: The new run's, resolved.
+
+    Example:
+        >>> moments = earlier_rewards(policy, run.config)
+        >>> bool(np.isclose(moments.units(run.config.optimism).scale, policy.units.scale))
+        True
+    """
+    if earlier.units is None:
+        return RewardMoments.empty()
+    # A policy keeps no count of its steps, so this is what its updates would have seen here.
+    steps = earlier.updates * (config.timesteps_per_iteration / config.updates_per_iteration)
+    return RewardMoments.of(earlier.units, steps, config.gamma, config.optimism)
+
+
+def _buffer_maker(own: OwnBuffer, config: ReplayConfig, setup: Setup) -> Callable[[], Buffer]:
+    """How many devices share the run, and so each buffer's size, is known only in a trace."""
+    if own is not None and not callable(own):
+        whole, unused = own, ("priority_exponent", "importance_exponent")
+        warn_unused(config, unused, "when a buffer is passed; pass a function that wraps purerl's")
+        return lambda: whole
+    if config.priority_exponent is None:
+        warn_unused(config, ("importance_exponent",), "without priority_exponent")
+
+    def make() -> Buffer:
+        capacity = setup.replicas.share("buffer_size", config.buffer_size)
+        buffer: Any = UniformBuffer(capacity, setup.replicas.share("num_envs", config.num_envs))
+        if config.priority_exponent is not None:
+            exponents = (config.priority_exponent, config.importance_exponent)
+            buffer = PrioritizedBuffer(
+                buffer, config._replay_window, *exponents, config.num_updates
+            )
+        buffer = sharing_frames(buffer, capacity, setup.env)
+        return own(buffer) if callable(own) else buffer
+
+    return make
+
+
+def _with_rewards(
+    moments: RewardMoments, steps: Rollout, learner: TrainState, parts: Parts
+) -> RewardMoments:
+    config, reward, terminated = parts.config, steps.reward, steps.terminated
+    if reward.ndim > 2 and config.pools_rewards:
+        # Each agent learns its share of the team's reward.
+        reward, terminated = reward.mean(-1) / reward.shape[-1], terminated[..., 0]
+    progress = learner.updates / config.num_updates
+    return moments.update(reward, terminated, None, config.gamma, parts.setup.replicas, progress)
+
+
+def _explored(policy: PyTree, steps: Rollout) -> Array:
+    """Which actions were not the greedy ones of the living."""
+    carry, obs = as_rows((steps.carry or {}, steps.obs), 2)
+    greedy = as_actor(policy).decide(carry, obs, None).action.reshape(steps.action.shape)
+    explored = steps.action != greedy
+    return explored if steps.obs.alive is None else explored & steps.obs.alive
+
+
+def _errors(metrics: Metrics, count: int) -> Array:
+    """The error of each of the `count` windows that were sampled."""
+    if PRIORITY not in metrics:
+        raise ValueError(
+            "this replay buffer keeps priorities, so update must return each sample's error as "
+            f"metrics[{PRIORITY!r}], as descend does"
+        )
+    if len(metrics[PRIORITY]) == count:
+        return metrics[PRIORITY]
+    errors = metrics[PRIORITY].reshape(-1, count)
+    return _SHARE_OF_THE_LARGEST * errors.max(0) + (1 - _SHARE_OF_THE_LARGEST) * errors.mean(0)

@@ -1,0 +1,67 @@
+"""From the arguments of `make_train` to the `Setup` that an algorithm is built on."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import optax
+
+from purerl import fields
+from purerl.config.base import Config
+from purerl.config.building import Hooks, Setup
+from purerl.envs import teams
+from purerl.envs.registry import load_task
+from purerl.learning.inputs import as_read_by
+from purerl.maths.axes import Replicas
+from purerl.multi_agent.frozen import FrozenAgents
+from purerl.policies.base import Policy
+from purerl.types import EnvParams, Randomize
+
+
+def make_setup(
+    config: Config,
+    *,
+    env: Any = None,
+    env_params: EnvParams = None,
+    network: Any = None,
+    optimizer: optax.GradientTransformation | None = None,
+    hooks: Hooks | None = None,
+    axis_name: str | None = None,
+    frozen: Mapping[str, Any] | None = None,
+    init: Policy | None = None,
+    randomize: Randomize | None = None,
+) -> Setup:
+    """Load the environment and check your own pieces, as `make_train` does before `build`.
+
+    Args:
+        config: Its `env` and `env_kwargs` are read.
+        env, env_params, network, optimizer, hooks, axis_name, frozen, init, randomize: As for
+            `make_train`.
+
+    Example:
+        >>> print(make_setup(purerl.PPOConfig(env="CartPole-v1")).env.spec)
+        observations (4,) and 2 discrete actions
+    """
+    if env is None and config.env is None:
+        raise ValueError("env is missing; name one in the config, or pass an object as env=...")
+    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise ValueError(
+            "optimizer must be an optax transformation, such as optax.sgd(0.1); "
+            f"got {fields.shown(optimizer)}"
+        )
+    if hooks is not None and not isinstance(hooks, Hooks):
+        raise ValueError("hooks must be purerl.Hooks(on_update_start=..., on_update_end=...)")
+    if init is not None:
+        if not isinstance(init, Policy):
+            raise ValueError(
+                "init must be a Policy, such as run.policy() or load_policy(path); "
+                f"got {fields.shown(init)}"
+            )
+        init.check_single()
+    source, has_agents = config.env if env is None else env, config.share_parameters is not None
+    task = load_task(source, config.env_kwargs, env_params, randomize, has_agents)
+    if task.spec.agents and config.teams:
+        task = dataclasses.replace(task, spec=teams.declared(task.spec, config.teams))
+    others = None if frozen is None or frozen == {} else FrozenAgents.of(task, frozen)
+    learners = as_read_by(task if others is None else others.learners, config, network, init)
+    return Setup(learners, network, optimizer, hooks or Hooks(), Replicas(axis_name), others, init)
