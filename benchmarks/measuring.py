@@ -49,9 +49,10 @@ def machine() -> dict[str, Any]:
 
 def store(machine: Mapping[str, Any], name: str, row: Mapping[str, Any]) -> None:
     """Replace one row in the file of this device and version of JAX, and keep the others."""
-    versioned = {**row, "purerl": purerl.__version__}
-    results = {"machine": machine, "rows": stored(machine) | {name: versioned}}
-    _file_of(machine).write_text(json.dumps(results, indent=1) + "\n")
+    path = _file_of(machine)
+    results = json.loads(path.read_text()) if path.exists() else {"rows": {}, "purerl": {}}
+    results["rows"][name], results["purerl"][name] = row, purerl.__version__
+    path.write_text(json.dumps(results | {"machine": machine}, indent=1) + "\n")
 
 
 def stored(machine: Mapping[str, Any]) -> dict[str, Any]:

@@ -26,8 +26,9 @@ def update() -> None:
         for name, (header, make) in TABLES.items():
             if rows := list(make(results["rows"])):
                 title = f"**{machine_name(results['machine'])}**"
-                shown = [row for key, row in results["rows"].items() if any(make({key: row}))]
-                text = with_release(table(header, rows), shown)
+                shown = [key for key, row in results["rows"].items() if any(make({key: row}))]
+                versions = [{"purerl": results["purerl"][key]} for key in shown]
+                text = with_release(table(header, rows), versions)
                 blocks.setdefault(name, []).append(f"{title}\n\n{text}")
     fill(DOCS / "performance.md", {name: "\n\n".join(parts) for name, parts in blocks.items()})
     fill(ROOT / "README.md", {name: parts[0] for name, parts in blocks.items()})

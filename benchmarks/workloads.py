@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import purerl
-from purerl.config_files.release_defaults import with_release_defaults
+from purerl.formats.configs import with_version_1_defaults
 
 REJAX, JAXNASIUM, PLAIN, CONVOLUTION = "Rejax", "jaxnasium", "the plain loop", "linen.Conv"
 SB3, CONTRIB, SBX = "Stable-Baselines3", "sb3-contrib", "sbx"
@@ -28,7 +28,7 @@ class Workload(NamedTuple):
 
 def plain(cls: type[purerl.Config], **values: Any) -> Any:
     """A config that derives nothing and adds nothing to the paper, so that peers can match it."""
-    return cls(**with_release_defaults(values, cls))
+    return cls(**with_version_1_defaults(values, cls))
 
 
 _PLAIN = {"normalize_observations": False, "normalize_values": False, "hidden_sizes": (64, 64)}

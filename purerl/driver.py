@@ -46,7 +46,7 @@ class MetricAccumulator(struct.PyTreeNode):
         """Count one iteration."""
         values = jnp.array([metrics[name] for name in self.names], jnp.float32)
         episodes = jnp.asarray(metrics.get("episodes", 0), jnp.float32)
-        weights = jnp.where(counted_by_episode(self.names), episodes, 1)
+        weights = jnp.where(_counted_by_episode(self.names), episodes, 1)
         before, errors = self.rows[:2], self.rows[2:]
         terms = jnp.stack([jnp.where(weights > 0, values, 0) * weights, weights]) - errors
         after = before + terms
@@ -64,7 +64,7 @@ class MetricAccumulator(struct.PyTreeNode):
         }
 
 
-def counted_by_episode(names: Sequence[str]) -> np.ndarray:
+def _counted_by_episode(names: Sequence[str]) -> np.ndarray:
     per_episode = [name == "episodes" or is_per_episode(name) for name in names]
     return np.array(per_episode, bool) & ("episodes" in names)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from purerl import fields
 from purerl.algorithms import CONFIGS
 from purerl.config.base import Config
+from purerl.formats.configs import with_version_1_defaults
 
 
 def config_class(algorithm: object) -> type[Config]:
@@ -35,3 +36,10 @@ def as_config(config: Config | Mapping[str, object]) -> Config:
             )
         raise ValueError(f"config has no 'algorithm' key; add one of {', '.join(CONFIGS)}")
     return config_class(values.pop("algorithm"))(**values)  # type: ignore[arg-type]
+
+
+def as_in_version_1(values: Mapping[str, object]) -> dict[str, object]:
+    """`values`, with version 1's defaults for the algorithm that they name."""
+    if "algorithm" not in values:
+        return dict(values)
+    return with_version_1_defaults(values, config_class(values["algorithm"]))

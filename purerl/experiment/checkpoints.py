@@ -12,11 +12,12 @@ import numpy as np
 from jax import Array
 
 from purerl.driver import LoopState, MetricAccumulator
-from purerl.experiment import array_files, checkpoints_v1, devices, migrations
-from purerl.experiment.array_files import Arrays, Pieces
+from purerl.experiment import devices
 from purerl.experiment.history import History
 from purerl.experiment.program import Program
-from purerl.storage import files
+from purerl.formats import checkpoints_v1, migrations
+from purerl.storage import array_files, files
+from purerl.storage.array_files import Arrays, Pieces
 from purerl.types import PyTree
 
 CHECKPOINTS, STATE = "checkpoints", "state.safetensors"
@@ -80,6 +81,9 @@ def restore(path: Path, program: Program) -> Checkpoint:
     else:
         arrays, about = checkpoints_v1.read(path, program)
     program.plan.check_stamp(about, path)
+    # A state counts its iterations only if a schedule needs that, which it may not have then.
+    copies = (program.plan.size, program.plan.data_parallel)
+    arrays.setdefault("state.iterations", np.full(copies, about["iterations"], np.int32))
     try:
         state = _state(arrays, about["version"], program)
         loop = LoopState(state, _accumulator(arrays["tally"], about["tally"], program))

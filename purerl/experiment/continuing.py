@@ -1,7 +1,6 @@
 """Whether a `fit` call asks for the runs that its folder holds, or for more of them."""
 
 import dataclasses
-import re
 import shlex
 import warnings
 from collections.abc import Hashable
@@ -11,10 +10,10 @@ from typing import NamedTuple
 from purerl import fields
 from purerl.config.base import Config
 from purerl.config_files.files import as_plain_data, to_mapping
-from purerl.config_files.release_defaults import with_release_defaults
 from purerl.experiment import fingerprints, manifest, sweeps
 from purerl.experiment.plan import Budget, Part, Plan
 from purerl.experiment.sweeps import Point
+from purerl.formats import runs
 from purerl.schedules import linear
 from purerl.storage.files import JsonObject
 
@@ -26,8 +25,7 @@ _MAY_GROW = ("total_timesteps", "num_logs", "seeds", "sweep")
 def as_begun(folder: Path | None, config: Config) -> Config:
     """`config`, with the stored value of each field that was left alone both then and now.
 
-    So a run resumes as it was begun, whatever has become of the defaults. Up to version 2, a run
-    did not record which of its fields were left alone.
+    So a run resumes as it was begun, whatever has become of the defaults.
     """
     if folder is None or not (folder / manifest.MANIFEST).exists():
         return config
@@ -114,18 +112,10 @@ def warn_of_schedules(stored: Plan, plan: Plan, own_optimizer: bool) -> None:
 def _flat(described: JsonObject) -> JsonObject:
     own = {f"the {name} passed": text for name, text in described["own_pieces"].items()}
     if "the network passed" in own:
-        own["the network passed"] = _comparable(own["the network passed"])
+        own["the network passed"] = runs.comparable(own["the network passed"])
     layout = {name: described[name] for name in ("seeds", "sweep", "data_parallel", "keep_best")}
     layout["sweep"] = described["points"] or layout["sweep"]
     return described["config"] | own | described["given"] | layout
-
-
-def _comparable(network: str) -> str:
-    """A stored run may have been given `(actor, critic)`, which is now written as a dict."""
-    if pair := re.fullmatch(r"0: (.*), 1: (.*)", network):
-        return f"actor: {pair[1]}, critic: {pair[2]}"
-    by_role = re.fullmatch(r"\{'actor': (.*), 'critic': (.*)\}", network)
-    return f"({by_role[1]}, {by_role[2]})" if by_role else re.sub(r"^\[(.*)\]$", r"(\1)", network)
 
 
 def _another_run(
@@ -216,8 +206,7 @@ def _with_added_fields(recorded: JsonObject, config: Config) -> JsonObject:
     values = recorded["config"]
     if values.get("algorithm") != config.algorithm:
         return values
-    if "chosen" not in recorded:
-        values = as_plain_data(with_release_defaults(values, type(config)))
+    values = as_plain_data(runs.config_of(recorded, type(config)))
     added = [
         each.name for each in dataclasses.fields(config) if each.init and each.name not in values
     ]

@@ -11,6 +11,7 @@ import safetensors.numpy
 
 from purerl.experiment import descriptions
 from purerl.experiment.reports import folder_name
+from purerl.formats.policies import as_in_version_2
 from purerl.policies import saving
 from purerl.policies.base import Policy
 from purerl.policies.loading import load_policy
@@ -38,10 +39,7 @@ def described(given: Given) -> dict[str, str]:
         if not isinstance(policy, Policy):
             return descriptions.of_object(policy)
         arrays = saving.named_arrays(jax.tree.map(jnp.asarray, policy))
-        # Stored runs hold this text, so the arrays are those of version 2, under its names.
-        arrays = {name: arrays[name] for name in arrays if not name.endswith("variance_floor")}
-        renamed = ("normalizer/global_state/", "normalizer/world/")
-        weights = safetensors.numpy.save({name.replace(*renamed): arrays[name] for name in arrays})
+        weights = safetensors.numpy.save(as_in_version_2(arrays))
         return f"a policy with the checksum {hashlib.sha256(weights).hexdigest()[:16]}"
 
     return {name: text(policy) for name, policy in given.items()}

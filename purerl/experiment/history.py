@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from purerl.experiment.plan import Part
+from purerl.formats import runs
 from purerl.policies.divergence import DIVERGED
 
 
@@ -54,12 +55,9 @@ class History:
 
     def diverged(self) -> np.ndarray:
         """`[runs, logs]`, true from the log since which a run has stayed diverged."""
-        logs = self.logs
-        unknown = np.full((self.plan.size, logs), np.nan)
-        flags = self.columns.get(DIVERGED, unknown)[:, :logs]
-        loss = self.columns.get("loss", np.zeros_like(unknown))[:, :logs]
-        # Version 1 logs have no such metric.
-        flagged = np.where(np.isnan(flags), ~np.isfinite(loss), flags > 0)
+        logged = self.metrics()
+        flags = logged.get(DIVERGED, np.full((self.plan.size, self.logs), np.nan))
+        flagged = runs.divergence(flags, logged)
         return np.logical_and.accumulate(flagged[:, ::-1], 1)[:, ::-1]
 
     def metrics(self) -> dict[str, np.ndarray]:

@@ -9,17 +9,16 @@ from pathlib import Path
 from purerl import fields
 from purerl.config.base import Config
 from purerl.config_files.files import as_plain_data, to_mapping, to_yaml
-from purerl.config_files.names import as_config
-from purerl.config_files.release_defaults import with_release_defaults
+from purerl.config_files.names import as_config, config_class
 from purerl.experiment import sweeps
 from purerl.experiment.plan import Budget, Part, Plan
+from purerl.formats import runs
 from purerl.storage import files
 from purerl.storage.files import JsonObject
 from purerl.version import __version__
 
 MANIFEST, CONFIG = "run.json", "config.yaml"
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "gymnax", "jaxmarl", "numpy")
-_ADDED_IN_VERSION_2: JsonObject = {"points": None, "keep_best": None, "earlier": [], "given": {}}
 
 
 def write(folder: Path, plan: Plan, pieces: JsonObject) -> None:
@@ -41,7 +40,7 @@ def update(folder: Path, plan: Plan, pieces: JsonObject) -> None:
 
 
 def read(folder: Path) -> JsonObject:
-    return _ADDED_IN_VERSION_2 | files.read_json("run", folder / MANIFEST)
+    return runs.upgraded(files.read_json("run", folder / MANIFEST))
 
 
 def read_plan(folder: Path) -> tuple[Plan, JsonObject]:
@@ -84,8 +83,7 @@ def described(plan: Plan) -> JsonObject:
 
 
 def stored_config(manifest: JsonObject) -> Config:
-    values = manifest["config"]
-    config = as_config(values if "chosen" in manifest else with_release_defaults(values))
+    config = as_config(runs.config_of(manifest, config_class(manifest["config"]["algorithm"])))
     return config._with_chosen(manifest.get("chosen", ()))
 
 
@@ -95,9 +93,8 @@ def _plan(manifest: JsonObject) -> Plan:
     sweep = sweep if manifest["points"] is None else tuple(manifest["points"])
     if is_own:
         # Its rules are code, so the first part's values stand in for any that were "auto".
-        first = manifest.get("parts", [manifest])[0]
-        point = sweeps.points(sweep)[0 if first is manifest else first["points"][0]]
-        known = point | first.get("derived", {})
+        first = runs.parts_of(manifest)[0]
+        known = sweeps.points(sweep)[first["points"][0]] | first["derived"]
         filled = {name: known[name] for name in known if fields.is_auto(values.get(name))}
         config = _recorded(values | filled, first["warmup_iterations"])
     else:
@@ -112,11 +109,9 @@ def _plan(manifest: JsonObject) -> Plan:
         manifest.get("id"),
     )
     points = plan.points()
-    # Version 1 had one program, and swept only floats.
-    whole = manifest | {"points": range(len(points)), "traced": list(points[0])}
 
     def part(entry: JsonObject) -> Part:
-        own, derived = [points[index] for index in entry["points"]], entry.get("derived", {})
+        own, derived = [points[index] for index in entry["points"]], entry["derived"]
         if not is_own:
             return plan.part(own, tuple(entry["seeds"]), entry["traced"], derived)
         config = _recorded(values | own[0] | derived, entry["warmup_iterations"])
@@ -130,7 +125,7 @@ def _plan(manifest: JsonObject) -> Plan:
             derived=derived,
         )
 
-    return dataclasses.replace(plan, parts=tuple(map(part, manifest.get("parts", [whole]))))
+    return dataclasses.replace(plan, parts=tuple(map(part, runs.parts_of(manifest))))
 
 
 def _recorded(values: JsonObject, warmup: int) -> Config:

@@ -5,15 +5,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import chex
-import numpy as np
 
-from purerl.experiment import array_files
-from purerl.experiment.array_files import Arrays
 from purerl.experiment.history import History
 from purerl.experiment.plan import Part
 from purerl.experiment.run import Trained
 from purerl.policies import loading, saving
-from purerl.storage import files
+from purerl.storage import array_files, files
+from purerl.storage.array_files import Arrays
 from purerl.storage.files import JsonObject
 
 RESULTS = "results.safetensors"
@@ -78,22 +76,3 @@ def write(folder: Path, trained: Trained) -> None:
             arrays |= {f"{kind}/{name}": each for name, each in saving.named_arrays(stack).items()}
         about["policy"] = saving.describe(latest)
     array_files.write(folder / RESULTS, "results", arrays, about)
-
-
-def first_difference(stored: Results, history: History, stack: chex.ArrayTree) -> str | None:
-    """The name of a metric, weight or statistic that is not what the results hold."""
-    if history.columns.keys() != stored.history.columns.keys():
-        return "the list of metrics"
-    pairs = {name: (each, stored.history.columns[name]) for name, each in history.columns.items()}
-    # A policy of an algorithm of one's own may be computed, and round otherwise on this machine.
-    tolerance = 0 if history.plan.config._is_built_in() else 1e-5
-    for name, array in (saving.named_arrays(stack) if stored.weights else {}).items():
-        learned = name.startswith(("params/", "normalizer/"))
-        if learned and name in stored.weights and stored.weights[name].shape == array.shape:
-            pairs[name] = (array, stored.weights[name])
-    for name, (restored, recorded) in pairs.items():
-        if restored.shape != recorded.shape or not np.allclose(
-            restored, recorded, rtol=tolerance, atol=0, equal_nan=True
-        ):
-            return name
-    return None

@@ -6,35 +6,29 @@ from collections.abc import Callable
 from pathlib import Path
 
 from purerl.config.building import Setup
-from purerl.envs.spec import Field
-from purerl.envs.task import Task
-from purerl.experiment import array_files, checkpoints, devices, manifest, reports, results
+from purerl.experiment import checkpoints, devices, manifest, reports, results
 from purerl.experiment.checkpoints import Checkpoint
 from purerl.experiment.history import History
 from purerl.experiment.program import Program
 from purerl.experiment.results import Results
 from purerl.experiment.store import Store, part_folder
-from purerl.policies import loading
+from purerl.formats import checkpoints_v1, runs
+from purerl.policies import loading, saving
 from purerl.policies.multi_agent import MultiAgentPolicy
-from purerl.storage import files
+from purerl.storage import array_files, files
 from purerl.types import PyTree
 
 
 def with_stored_layout(setup: Setup, folder: Path | None) -> Setup:
-    """A run from before folders had ids has every image's channels last, and only floats."""
-    is_stored = folder is not None and (folder / manifest.MANIFEST).exists()
-    if folder is None or not is_stored or "id" in manifest.read(folder):
+    if folder is None or not (folder / manifest.MANIFEST).exists():
         return setup
-    return dataclasses.replace(setup, env=_as_in_version_2(setup.env))
-
-
-def _as_in_version_2(task: Task) -> Task:
-    def last(fields: tuple[Field, ...]) -> tuple[Field, ...]:
-        return tuple(field._replace(layout=None, raw=False) for field in fields)
-
-    agents = tuple(agent._replace(fields=last(agent.fields)) for agent in task.spec.agents)
-    spec = dataclasses.replace(task.spec, fields=last(task.spec.fields), agents=agents)
-    return dataclasses.replace(task, spec=spec)
+    spec = runs.spec_of(manifest.read(folder), setup.env.spec)
+    is_same = spec is setup.env.spec
+    return (
+        setup
+        if is_same
+        else dataclasses.replace(setup, env=dataclasses.replace(setup.env, spec=spec))
+    )
 
 
 def with_stored_encoding(setup: Setup, folder: Path) -> Setup:
@@ -112,11 +106,7 @@ def restore(folder: Path | None, stored: Results | None, program: Program) -> Ch
     if checkpoint is None:
         return Checkpoint(program.start(), History(program.plan))
     reached = checkpoints.restore(checkpoint, program)
-    # A version 1 checkpoint has no checksum, but the results that were written with it have.
     if stored and stored.version == 1 and stored.history.iterations == reached.history.iterations:
-        differing = results.first_difference(
-            stored, reached.history, program.policies(reached.loop)
-        )
-        if differing is not None:
-            raise files.damaged(checkpoint, f"{differing} is not as in {results.RESULTS}")
+        weights = saving.named_arrays(program.policies(reached.loop)) if stored.weights else {}
+        checkpoints_v1.check_against(stored, reached.history, weights, checkpoint)
     return reached

@@ -6,6 +6,7 @@ from jax import Array
 
 from purerl.envs import teams
 from purerl.envs.spec import Spec, path_name
+from purerl.policies.actor_critic import ActorCriticPolicy
 from purerl.policies.base import Policy
 from purerl.policies.multi_agent import MultiAgentPolicy
 from purerl.policies.saving import kind_of
@@ -30,7 +31,8 @@ def part_for(earlier: Policy, agents: teams.Agents) -> PyTree:
                 "set share_parameters='team'"
             )
         policy = serving[0]
-    if not getattr(policy, "separate_agents", False) or set(agents) - set(policy.spec.agent_names):
+    is_stacked = isinstance(policy, ActorCriticPolicy) and policy.separate_agents
+    if not is_stacked or set(agents) - set(policy.spec.agent_names):
         return policy
     rows = teams.columns(policy.learned(), policy.spec, agents, 0)
     return policy.replace(
@@ -71,7 +73,7 @@ def check_fits(earlier: PyTree, wanted: PyTree) -> None:
                 "trained with, such as hidden_sizes"
             )
     for name in _SETTINGS:
-        theirs, ours = (getattr(policy.network, name, None) for policy in (earlier, wanted))
+        theirs, ours = (policy._settings().get(name) for policy in (earlier, wanted))
         if theirs != ours:
             raise ValueError(f"init has {name}={theirs!r}, and not {ours!r}; set it to that")
     if (earlier.normalizer is None) != (wanted.normalizer is None):
@@ -80,7 +82,7 @@ def check_fits(earlier: PyTree, wanted: PyTree) -> None:
 
 
 def _family(policy: PyTree) -> str:
-    head = f" ({kind_of(type(policy.head))})" if hasattr(policy, "head") else ""
+    head = f" ({kind_of(type(policy.head))})" if policy._has_head else ""
     return f"{policy._kind}{head}"
 
 

@@ -71,6 +71,8 @@ class Policy(struct.PyTreeNode):
 
     _kind: ClassVar[str]
     _network_class: ClassVar[type[Network]]
+    _has_members: ClassVar[bool] = False
+    _has_head: ClassVar[bool] = False
 
     network: Network = struct.field(pytree_node=False)
     params: Params

@@ -1,18 +1,16 @@
-"""Reading a saved policy, of this version of the format or an earlier one."""
+"""Reading a saved policy."""
 
 import hashlib
 import warnings
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 import safetensors.numpy
 from flax.traverse_util import unflatten_dict
 
-from purerl.envs.spec import Actions, Agent, Bounds, Field, Observation, Part, Spec
+from purerl.envs.spec import Actions, Agent, Bounds, Field, Part, Spec
+from purerl.formats.policies import check_that_it_acts, upgraded
 from purerl.networks.base import Units
 from purerl.networks.own_modules import by_role, class_name
 from purerl.networks.q_heads import QHead
@@ -27,7 +25,6 @@ from purerl.policies.saving import DESCRIPTION, WEIGHTS, description_path, kind_
 from purerl.storage import files
 from purerl.types import PyTree
 
-_FLOOR_OF_VERSION_2 = np.float32(1e-8)
 _KINDS = {policy._kind: policy for policy in (ActorCriticPolicy, QPolicy, ContinuousPolicy)}
 
 
@@ -56,8 +53,8 @@ def load_policy(path: files.StrPath, *, network: Any = None) -> Policy:
         policy = rebuild(description, safetensors.numpy.load(weights), network)
     except (KeyError, TypeError, AttributeError) as error:
         raise files.damaged(folder / DESCRIPTION, error) from error
-    if description["version"] == 1 and network is None:
-        _check_that_it_acts(policy, folder / DESCRIPTION)
+    if network is None:
+        check_that_it_acts(policy, description, folder / DESCRIPTION)
     if not is_finite(policy):
         warnings.warn(
             f"the policy in {folder} had diverged: its weights or statistics hold NaN or infinity, "
@@ -81,15 +78,12 @@ def rebuild(
 ) -> Policy:
     if description["kind"] == MultiAgentPolicy._kind:
         return _multi_agent(description, arrays, network)
-    description = _upgraded(description)
+    description, arrays = upgraded(description, arrays)
     policy_class = _KINDS[description["kind"]]
     modules = _own_modules(description["own_modules"], network, policy_class._network_class.roles)
     spec, settings = read_spec(description), _with_tuples(description["network"])
     tree = unflatten_dict({name: jnp.asarray(array) for name, array in arrays.items()}, sep="/")
     tree.setdefault("params", {})
-    if "normalizer" in tree and "stores_variance_floor" not in description:
-        rows = tree["normalizer"]["features"]["0"]["samples"].shape
-        tree["normalizer"]["variance_floor"] = jnp.full(rows, _FLOOR_OF_VERSION_2)
     if "units" in tree:
         tree["units"] = Units(**tree["units"])
     tree["normalizer"] = _normalizer(tree.get("normalizer"), spec)
@@ -119,21 +113,6 @@ def _multi_agent(
     }
     agents = {name: tuple(member["acts_for"]) for name, member in members.items()}
     return MultiAgentPolicy.of(read_spec(description), policies, agents, frozen).flattened()
-
-
-def _upgraded(description: Mapping[str, PyTree]) -> Mapping[str, PyTree]:
-    network = dict(description["network"])
-    # Up to version 2, the global state was called the world.
-    if "world_shape" in network:
-        network["global_state_shape"] = network.pop("world_shape")
-    # Version 1 had no heads, and noted in the network whether its distribution was a user's.
-    network.pop("foreign_distribution", None)
-    if "num_quantiles" not in network:
-        return {**description, "network": network}
-    count = network.pop("num_quantiles")
-    head = {"kind": "mean"} if count is None else {"kind": "quantiles", "count": count}
-    network["head_shape"] = [] if count is None else [count]
-    return {**description, "network": network, "head": head}
 
 
 def _own_modules(stored: Mapping[str, str], network: Any, roles: tuple[str, ...]) -> PyTree:
@@ -174,7 +153,7 @@ def _family(cls: type[QHead]) -> Iterator[type[QHead]]:
 def _normalizer(stored: Mapping[str, PyTree] | None, spec: Spec) -> Normalizer | None:
     if stored is None:
         return None
-    global_state = stored.get("global_state", stored.get("world"))  # Its name up to version 2.
+    global_state = stored.get("global_state")
     features = (stored.get("features", {}).get(str(index)) for index in range(len(spec.fields)))
     return Normalizer(
         tuple(each and (Range if "low" in each else Moments)(**each) for each in features),
@@ -182,16 +161,6 @@ def _normalizer(stored: Mapping[str, PyTree] | None, spec: Spec) -> Normalizer |
         stored.get("clip"),
         stored.get("variance_floor"),
     )
-
-
-def _check_that_it_acts(policy: Policy, file: Path) -> None:
-    """A description of version 1 has no checksum, but most damage to it shows in one trace."""
-    spec = policy.spec
-    try:
-        blank = [jnp.zeros((1, *spec.agent_axis, *field.shape)) for field in spec.fields]
-        jax.eval_shape(policy.decide, policy.initial_carry(1), Observation(blank), None)
-    except Exception as error:
-        raise files.damaged(file, f"it does not describe its weights: {error}") from error
 
 
 def _read_spaces(described: Mapping[str, PyTree]) -> tuple[tuple[Field, ...], Actions]:

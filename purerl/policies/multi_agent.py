@@ -45,6 +45,7 @@ class MultiAgentPolicy(Policy):
     """
 
     _kind: ClassVar[str] = "lineup"
+    _has_members: ClassVar[bool] = True
 
     network: PolicyMapping = struct.field(pytree_node=False)  # type: ignore[assignment]
     members: dict[str, Any]  # Each without its weights.

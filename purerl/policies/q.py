@@ -27,6 +27,7 @@ class QPolicy(Policy):
 
     _kind: ClassVar[str] = "q"
     _network_class: ClassVar = QNetwork
+    _has_head: ClassVar[bool] = True
 
     network: QNetwork = struct.field(pytree_node=False)
     head: QHead

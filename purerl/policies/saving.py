@@ -34,9 +34,8 @@ def description_path(folder: Path) -> Path:
     return waiting if was_cut else folder / DESCRIPTION
 
 
-def named_arrays(tree: PyTree) -> dict[str, np.ndarray]:
-    if hasattr(tree, "members"):
-        tree = {"members": list(stored_members(tree).values())}
+def named_arrays(policy: PyTree) -> dict[str, np.ndarray]:
+    tree = {"members": list(stored_members(policy).values())} if policy._has_members else policy
     return {
         path_name(path): np.array(leaf, order="C") for path, leaf in jax.tree.leaves_with_path(tree)
     }
@@ -51,7 +50,7 @@ def describe(policy: PyTree) -> dict[str, object]:
         "needs_mask": spec.needs_mask,
         "teams": dict(spec.declared_teams),
     }
-    if hasattr(policy, "members"):
+    if policy._has_members:
         agents, frozen = policy.agents, policy.network.frozen
         members = [
             {"acts_for": agents[name], "frozen": name in frozen, **describe(member)}
@@ -65,7 +64,7 @@ def describe(policy: PyTree) -> dict[str, object]:
         "options": _static_fields(policy),
         "stores_variance_floor": True,
     }
-    if hasattr(policy, "head"):
+    if policy._has_head:
         description["head"] = {"kind": kind_of(type(policy.head)), **_static_fields(policy.head)}
     return description
 
@@ -81,11 +80,11 @@ def stored_members(joint: PyTree) -> dict[str, PyTree]:
 
 def is_self_contained(policy: PyTree) -> bool:
     """Whether it can be loaded with no code of the user's."""
-    if not hasattr(policy, "network"):
+    if not getattr(policy, "_kind", None):  # Any object may act.
         return False
-    if hasattr(policy, "members"):
+    if policy._has_members:
         return all(map(is_self_contained, policy.policies.values()))
-    parts = (policy, policy.network, getattr(policy, "head", policy))
+    parts = (policy, policy.network, *([policy.head] if policy._has_head else []))
     ours = all(type(part).__module__.startswith("purerl.") for part in parts)
     return ours and not policy.network.user_modules()
 

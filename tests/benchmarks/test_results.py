@@ -19,10 +19,9 @@ def test_measuring_one_row_again_keeps_the_others(tmp_path, monkeypatch):
     measuring.store(MACHINE, "ppo", {"ratio": 2})
     measuring.store(MACHINE | {"flax": "2"}, "a2c", {"ratio": 3})
     (path,) = tmp_path.iterdir()
-    assert json.loads(path.read_text())["rows"] == {
-        "a2c": {"ratio": 3, "purerl": purerl.__version__},
-        "ppo": {"ratio": 2, "purerl": purerl.__version__},
-    }
+    results = json.loads(path.read_text())
+    assert results["rows"] == {"a2c": {"ratio": 3}, "ppo": {"ratio": 2}}
+    assert results["purerl"] == dict.fromkeys(["a2c", "ppo"], purerl.__version__)
 
 
 def test_a_row_stands_beside_its_fastest_peer_first_and_like_against_like():

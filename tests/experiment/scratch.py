@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 import purerl
-from purerl.experiment import array_files, checkpoints
+from purerl.experiment import checkpoints
 from purerl.experiment.history import History
 from purerl.experiment.plan import Part
 from purerl.experiment.run import Trained
+from purerl.storage import array_files
 
 fit = functools.partial(purerl.fit, progress=False)
 

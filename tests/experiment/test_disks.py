@@ -15,9 +15,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import purerl
-from purerl.experiment import array_files, devices, reports
+from purerl.experiment import devices, reports
 from purerl.experiment.reports import folder_name
-from purerl.storage import files
+from purerl.storage import array_files, files
 from tests.experiment.scratch import after, fit, scratch
 from tests.toys import KEY, small
 

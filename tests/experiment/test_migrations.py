@@ -13,10 +13,11 @@ from flax import nnx
 from numpy.testing import assert_array_equal
 
 import purerl
-from purerl.experiment import continuing, descriptions, migrations
+from purerl.experiment import descriptions
 from purerl.experiment.history import History
-from purerl.experiment.migrations import Convert, Rename
 from purerl.experiment.plan import Plan
+from purerl.formats import migrations, runs
+from purerl.formats.migrations import Convert, Rename
 from purerl.make_setup import make_setup
 from purerl.storage import files
 from tests.experiment.scratch import after, contents, fit, scratch
@@ -187,9 +188,5 @@ def test_version_2_names_become_todays_and_an_environments_own_stay():
 
 @pytest.mark.parametrize("stored", ["(Dense(2), Dense(1))", "[Dense(2), Dense(1)]"])
 def test_a_run_that_was_given_a_pair_of_networks_is_recognised_by_their_dict(stored):
-    assert continuing._comparable(stored) == continuing._comparable(
-        "{'actor': Dense(2), 'critic': Dense(1)}"
-    )
-    assert continuing._comparable(stored) != continuing._comparable(
-        "{'actor': Dense(3), 'critic': Dense(1)}"
-    )
+    assert runs.comparable(stored) == runs.comparable("{'actor': Dense(2), 'critic': Dense(1)}")
+    assert runs.comparable(stored) != runs.comparable("{'actor': Dense(3), 'critic': Dense(1)}")

@@ -16,8 +16,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import purerl
-from purerl.experiment import array_files, checkpoints_v1, descriptions
-from purerl.storage import files
+from purerl.experiment import descriptions
+from purerl.formats import checkpoints_v1
+from purerl.storage import array_files, files
 from tests.experiment.scratch import after, contents, fit, scratch
 from tests.host.simulated import Counting
 from tests.storage import cases

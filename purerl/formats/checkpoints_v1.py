@@ -2,16 +2,16 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from purerl.driver import counted_by_episode
 from purerl.envs.teams import groups
-from purerl.experiment.array_files import Arrays
-from purerl.experiment.program import Program
 from purerl.storage import files
+from purerl.storage.array_files import Arrays
 from purerl.storage.files import JsonObject
 
+_BY_EPISODE = ("episodes", "episode_return", "episode_length", "win_rate")
 _EVALUATED = re.compile(r"eval_(return(/.*)?|length|win_rate)")
 
 
@@ -19,7 +19,8 @@ def holds_one(path: Path) -> bool:
     return (path / "about" / "metadata").is_file()
 
 
-def read(path: Path, program: Program) -> tuple[Arrays, JsonObject]:
+def read(path: Path, program: Any) -> tuple[Arrays, JsonObject]:
+    """`program` is the `Program` that is to resume it."""
     about = files.read_json("checkpoint", path / "about" / "metadata")
     try:
         stored, logged = _read_stores(path), about["metrics"]
@@ -34,7 +35,7 @@ def read(path: Path, program: Program) -> tuple[Arrays, JsonObject]:
     return arrays, {"version": 1, "iterations": int(path.name), "tally": names}
 
 
-def _tally(stored: Arrays, logged: list[str], program: Program) -> tuple[list[str], np.ndarray]:
+def _tally(stored: Arrays, logged: list[str], program: Any) -> tuple[list[str], np.ndarray]:
     """Version 1 stored sums without their names, and one count of episodes and of iterations."""
     if not logged:  # Before the first log, the names can only be taken to be today's.
         of_teams = groups(program.spec).keys() - program.spec.agent_names
@@ -54,7 +55,8 @@ def _tally(stored: Arrays, logged: list[str], program: Program) -> tuple[list[st
     if "episodes" in reported:
         names.append("episodes")
         sums, rounding = (np.append(part, 0 * episodes, -1) for part in (sums, rounding))
-    counts = np.where(counted_by_episode(names), episodes, iterations)
+    by_episode = ["episodes" in names and name.partition("/")[0] in _BY_EPISODE for name in names]
+    counts = np.where(np.array(by_episode, bool), episodes, iterations)
     rounded = counts.astype(np.float32)
     return names, np.stack([sums, rounded, rounding, rounded - counts], -2)
 
@@ -96,3 +98,21 @@ def _stores(path: Path) -> list[Path]:
     if not stores:
         raise ValueError("its arrays are missing")
     return stores
+
+
+def check_against(results: Any, history: Any, weights: Arrays, path: Path) -> None:
+    """The checkpoint has no checksum, but the `Results` that were written with it have."""
+    if history.columns.keys() != results.history.columns.keys():
+        raise files.damaged(path, f"the list of metrics is not as in {results.path.name}")
+    pairs = {name: (each, results.history.columns[name]) for name, each in history.columns.items()}
+    for name in weights.keys() & results.weights.keys():
+        is_learned = name.startswith(("params/", "normalizer/"))
+        if is_learned and results.weights[name].shape == weights[name].shape:
+            pairs[name] = (weights[name], results.weights[name])
+    # A policy of an algorithm of one's own may be computed, and round otherwise on this machine.
+    tolerance = 0 if history.plan.config._is_built_in() else 1e-5
+    for name, (restored, recorded) in pairs.items():
+        if restored.shape != recorded.shape or not np.allclose(
+            restored, recorded, rtol=tolerance, atol=0, equal_nan=True
+        ):
+            raise files.damaged(path, f"{name} is not as in {results.path.name}")

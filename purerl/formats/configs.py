@@ -8,9 +8,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from purerl.config.base import Config
-from purerl.config_files.names import config_class
-
 _OF_ALL = {
     "num_envs": 16,
     "num_steps": 16,
@@ -102,13 +99,8 @@ _BY_ALGORITHM: dict[str, Mapping[str, Any]] = {
 }
 
 
-def with_release_defaults(
-    values: Mapping[str, Any], cls: type[Config] | None = None
-) -> dict[str, Any]:
-    """`values`, with those defaults for the fields that it lacks. `cls` is for a user's config."""
-    if cls is None and "algorithm" not in values:
-        return dict(values)
-    cls = cls or config_class(values["algorithm"])
+def with_version_1_defaults(values: Mapping[str, Any], cls: Any) -> dict[str, Any]:
+    """`values`, with those defaults for the fields of the config class that it lacks."""
     defaults = _OF_ALL | dict(_BY_ALGORITHM.get(cls.algorithm, {}))
     # A partial config gets no setting that would then warn of having no effect.
     if values.get("normalize_values") is False and "rescale_critic" not in values:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from purerl.experiment.array_files import Arrays
+from purerl.storage.array_files import Arrays
 
 Wanted = Mapping[str, jax.ShapeDtypeStruct]
 

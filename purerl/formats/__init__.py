@@ -1,0 +1,1 @@
+"""Every reader of what an older release stored."""

@@ -1,0 +1,60 @@
+"""Run folders of versions 1 and 2: their `run.json`, their inputs and their logs."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from purerl.envs.spec import Field, Spec
+from purerl.formats.configs import with_version_1_defaults
+from purerl.storage.files import JsonObject
+
+_ADDED_IN_VERSION_2: JsonObject = {"points": None, "keep_best": None, "earlier": [], "given": {}}
+
+
+def upgraded(manifest: JsonObject) -> JsonObject:
+    return _ADDED_IN_VERSION_2 | manifest
+
+
+def parts_of(manifest: JsonObject) -> list[JsonObject]:
+    """Version 1 had one program, and swept only floats. Version 2 derived no field."""
+    if "parts" in manifest:
+        return [{"derived": {}} | part for part in manifest["parts"]]
+    sweep = dict(manifest["sweep"])
+    points = range(math.prod(map(len, sweep.values())))
+    return [manifest | {"points": points, "traced": list(sweep), "derived": {}}]
+
+
+def config_of(manifest: JsonObject, cls: Any) -> JsonObject:
+    """A run that does not record which fields were chosen has the defaults of its time."""
+    values = manifest["config"]
+    return values if "chosen" in manifest else with_version_1_defaults(values, cls)
+
+
+def spec_of(manifest: JsonObject, spec: Spec) -> Spec:
+    """A run from before folders had ids has every image's channels last, and only floats."""
+
+    def last(fields: tuple[Field, ...]) -> tuple[Field, ...]:
+        return tuple(field._replace(layout=None, raw=False) for field in fields)
+
+    if "id" in manifest:
+        return spec
+    agents = tuple(agent._replace(fields=last(agent.fields)) for agent in spec.agents)
+    return dataclasses.replace(spec, fields=last(spec.fields), agents=agents)
+
+
+def comparable(network: str) -> str:
+    """A stored run may have been given `(actor, critic)`, which is now written as a dict."""
+    if pair := re.fullmatch(r"0: (.*), 1: (.*)", network):
+        return f"actor: {pair[1]}, critic: {pair[2]}"
+    by_role = re.fullmatch(r"\{'actor': (.*), 'critic': (.*)\}", network)
+    return f"({by_role[1]}, {by_role[2]})" if by_role else re.sub(r"^\[(.*)\]$", r"(\1)", network)
+
+
+def divergence(flags: np.ndarray, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Version 1 logged no flag, and so has NaN for it. There the loss tells."""
+    loss = columns.get("loss", np.zeros_like(flags))
+    return np.where(np.isnan(flags), ~np.isfinite(loss), flags > 0)
