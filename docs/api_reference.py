@@ -42,8 +42,9 @@ SECTIONS = {
     """,
     "Parts: building an algorithm": """
         extend.on_policy.build extend.on_policy.method extend.off_policy.build
-        extend.off_policy.method extend.continuous.build extend.Method extend.in_environment
-        extend.Rule extend.from_replay extend.ParameterSharing(arrange) extend.teams
+        extend.off_policy.method extend.continuous.build extend.continuous.method
+        extend.Method extend.in_environment
+        extend.from_replay extend.ParameterSharing(arrange) extend.teams
         extend.opponents
     """,
     "Parts: setting up": """
@@ -54,12 +55,15 @@ SECTIONS = {
     "Parts: rollouts and batches": """
         extend.reset_envs extend.rollout extend.blank_rollout extend.Rollout extend.RolloutState
         extend.Observation extend.network_input extend.Normalizer extend.RewardMoments extend.Units
-        extend.off_policy.earlier_rewards extend.defaults extend.ValuedRollout
+        extend.off_policy.earlier_rewards extend.defaults extend.Facts
+        extend.ValuedRollout
         extend.on_policy.Batch extend.off_policy.Batch extend.off_policy.make_batch
-        extend.Buffer(init,add,sample,read,reprioritize) extend.Sample extend.UniformBuffer
+        extend.Buffer(init,add,sample,read,rest_of_episode,reprioritize) extend.Sample
+        extend.UniformBuffer extend.PrioritizedBuffer extend.BufferWrapper
     """,
     "Parts: targets and losses": """
-        extend.gae extend.discounted_cumsum extend.next_values extend.bootstrapped extend.best
+        extend.gae extend.on_policy.gae_target extend.n_step_return extend.discounted_cumsum
+        extend.next_values extend.bootstrapped extend.best
         extend.chosen extend.regression extend.quantile_huber extend.masked_mean
     """,
     "Parts: updates": """

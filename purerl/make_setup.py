@@ -34,7 +34,7 @@ def make_setup(
     """Load the environment and check your own pieces, as `make_train` does before `build`.
 
     Args:
-        config: Its `env` and `env_kwargs` are read.
+        config: Its `env`, `env_kwargs` and `keep_info` are read.
         env, env_params, network, optimizer, hooks, axis_name, frozen, init, randomize: As for
             `make_train`.
 
@@ -59,7 +59,9 @@ def make_setup(
             )
         init.check_single()
     source, has_agents = config.env if env is None else env, config.share_parameters is not None
-    task = load_task(source, config.env_kwargs, env_params, randomize, has_agents)
+    task = load_task(source, config.env_kwargs, env_params, randomize, has_agents).keeping(
+        config.keep_info
+    )
     if task.spec.agents and config.teams:
         task = dataclasses.replace(task, spec=teams.declared(task.spec, config.teams))
     others = None if frozen is None or frozen == {} else FrozenAgents.of(task, frozen)

@@ -26,3 +26,6 @@ Space: TypeAlias = Any
 
 Carry: TypeAlias = dict[str, Array]
 """A recurrent network's hidden state. It is empty for a feed-forward one."""
+
+Extras: TypeAlias = dict[str, Array]  # Further arrays of a step or a sample, by name.
+NO_EXTRAS: Extras = {}  # Shared, so never written to.

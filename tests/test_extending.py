@@ -33,6 +33,7 @@ from tests.toys import (
     row,
     small,
     train,
+    with_build,
 )
 
 
@@ -47,14 +48,6 @@ def notebook_definitions(name, **imported):
 
 
 NOTEBOOK = notebook_definitions("6_changing_an_algorithm")
-
-
-def with_build(config, build):
-    """The same settings, under a class whose `build` is that function."""
-    own = dataclasses.dataclass(frozen=True, kw_only=True)(
-        type("Own", (type(config),), {"build": build})
-    )
-    return own(**dataclasses.asdict(config))
 
 
 @pytest.mark.parametrize(

@@ -123,6 +123,14 @@ def small(algorithm, **changes):
     return CONFIGS[algorithm](**values | changes)
 
 
+def with_build(config, build):
+    """The same settings, under a class whose `build` is that function."""
+    own = dataclasses.dataclass(frozen=True, kw_only=True)(
+        type("Own", (type(config),), {"build": build})
+    )
+    return own(**dataclasses.asdict(config))
+
+
 def pieces(config):
     """The environment that a small multi-agent config leaves out."""
     needed = config.env is None and config.algorithm in SEVERAL_AGENTS

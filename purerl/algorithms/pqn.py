@@ -4,6 +4,7 @@ LayerNorm and many environments keep it stable, so it needs no replay buffer and
 """
 
 import dataclasses
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -43,34 +44,7 @@ class PQNConfig(extend.OnPolicyConfig):
     )
 
     def build(self, setup: extend.Setup) -> extend.Algorithm:
-        parts = off_policy.make_parts(self, setup, conv_layer_norm=self.layer_norm)
-
-        def init(key: extend.Key, blank: extend.Rollout) -> PQNState:
-            return PQNState(
-                parts.init(key)._replace(target_params=None),
-                extend.Normalizer.of_config(self, setup.env.spec),
-                extend.RewardMoments.empty() if self.normalize_values else None,
-            )
-
-        def policy(agent: PQNState) -> extend.Policy:
-            units = agent.rewards and agent.rewards.units(parts.config.optimism)
-            return parts.policy(agent.learner, agent.normalizer, units)
-
-        def warm_start(agent: PQNState, earlier: extend.Policy) -> PQNState:
-            return PQNState(
-                parts.train_state(earlier.params)._replace(target_params=None),
-                agent.normalizer and agent.normalizer.with_moments_of(earlier.normalizer),
-                agent.rewards and off_policy.earlier_rewards(earlier, self),
-            )
-
-        method = extend.Method(
-            init=init,
-            policy=policy,
-            absorb=lambda agent, steps: agent,
-            learn=partial(learn, parts=parts),
-            warm_start=warm_start,
-        )
-        return extend.in_environment(method, self, setup)
+        return extend.in_environment(method(self, setup, update), self, setup)
 
 
 class PQNState(NamedTuple):
@@ -113,8 +87,40 @@ def update(learner: TrainState, batch: on_policy.Batch, parts: Parts) -> tuple[T
     return extend.descend(partial(loss, batch=batch, network=parts.network), learner, batch, parts)
 
 
+def method(config: PQNConfig, setup: extend.Setup, update: Callable) -> extend.Method:
+    """PQN as a `Method`, with that `update` on each minibatch."""
+    config = config.resolved(setup)
+    parts = off_policy.make_parts(config, setup, conv_layer_norm=config.layer_norm)
+
+    def init(key: extend.Key, blank: extend.Rollout) -> PQNState:
+        return PQNState(
+            parts.init(key)._replace(target_params=None),
+            extend.Normalizer.of_config(config, setup.env.spec),
+            extend.RewardMoments.empty() if config.normalize_values else None,
+        )
+
+    def policy(agent: PQNState) -> extend.Policy:
+        units = agent.rewards and agent.rewards.units(parts.config.optimism)
+        return parts.policy(agent.learner, agent.normalizer, units)
+
+    def warm_start(agent: PQNState, earlier: extend.Policy) -> PQNState:
+        return PQNState(
+            parts.train_state(earlier.params)._replace(target_params=None),
+            agent.normalizer and agent.normalizer.with_moments_of(earlier.normalizer),
+            agent.rewards and off_policy.earlier_rewards(earlier, config),
+        )
+
+    return extend.Method(
+        init=init,
+        policy=policy,
+        absorb=lambda agent, steps: agent,
+        learn=partial(learn, parts=parts, update=update),
+        warm_start=warm_start,
+    )
+
+
 def learn(
-    agent: PQNState, steps: extend.Rollout, key: extend.Key, parts: Parts
+    agent: PQNState, steps: extend.Rollout, key: extend.Key, parts: Parts, update: Callable
 ) -> tuple[PQNState, Metrics]:
     """Form a rollout's targets once, and fit them for some epochs."""
     (learner, normalizer, rewards), config = agent, parts.config
@@ -167,5 +173,5 @@ def _valued(
     next_value = jnp.where(steps.terminated, 0, next_value)
     ends = (steps.terminated, steps.truncated)
     return extend.ValuedRollout(
-        steps.reward, steps.value, next_value, *ends, jnp.ones_like(steps.done)
+        steps.reward, steps.value, next_value, *ends, jnp.ones_like(steps.done), steps.extras
     )

@@ -75,7 +75,7 @@ def record(
     if any(map(fields.is_traced, jax.tree.leaves((policy, key, env_params)))):
         raise ValueError("record returns episodes of any length; call it outside jit and vmap")
     task = dataclasses.replace(
-        task_for(policy, env, env_kwargs, env_params, randomize), keeps_info=True
+        task_for(policy, env, env_kwargs, env_params, randomize), gives_all_info=True
     )
     play = partial(_episodes, checked_actor(policy, task), as_key(key), episodes, greedy, max_steps)
     played = play(task)

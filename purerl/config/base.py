@@ -132,6 +132,9 @@ class Config:
     shaping: Scheduled = field(
         0.0, "Weight of the environment's shaped reward, for learning alone.", at_least=0
     )
+    keep_info: tuple[str, ...] = field(
+        (), "Entries of the environment's info that rollouts and batches carry as extras, by name."
+    )
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -128,6 +128,7 @@ def rollout(
     steps = Rollout(
         obs, transitions.action, log_prob, reward, terminated, truncated, next_obs, carry, value
     )
+    steps = steps._replace(extras=transitions.outcome.extras)
     return state, steps, _episode_metrics(transitions, env, replicas)
 
 

@@ -18,7 +18,7 @@ from purerl.data.rollout import Rollout
 from purerl.envs.spec import Observation
 from purerl.kernels.random import fast_random
 from purerl.maths.axes import along_first, as_rows, leading_size, take
-from purerl.types import Carry, Key, PyTree
+from purerl.types import NO_EXTRAS, Carry, Extras, Key, PyTree
 
 
 class Sample(NamedTuple):
@@ -98,14 +98,14 @@ class Rows(NamedTuple):
     scalars: Array
     next_obs: Observation
     carry: Carry | None = None
+    extras: Extras = NO_EXTRAS
 
     @classmethod
     def of(cls, rollout: Rollout) -> Self:
         explored = [] if rollout.explored is None else [rollout.explored]
         scalars = jnp.stack([rollout.reward, rollout.terminated, rollout.truncated, *explored], -1)
-        return as_rows(
-            cls(rollout.obs, rollout.action, scalars, rollout.next_obs, rollout.carry or None), 2
-        )
+        rows = cls(rollout.obs, rollout.action, scalars, rollout.next_obs, rollout.carry or None)
+        return as_rows(rows._replace(extras=rollout.extras), 2)
 
     @property
     def reward(self) -> Array:
@@ -192,6 +192,11 @@ class UniformBuffer(NamedTuple):
                 f"the replay buffer has num_envs={self.num_envs}, and the rollout has {envs}, so "
                 "its n-step windows would mix unrelated steps; make them the same"
             )
+        if rollout.extras.keys() != rows.rows.extras.keys():
+            raise ValueError(
+                f"the replay buffer was made for the extras {sorted(rows.rows.extras)}, and the "
+                f"rollout has {sorted(rollout.extras)}; add yours to `blank` in init too"
+            )
         return rows.add(Rows.of(rollout)), priorities
 
     def sample(
@@ -203,7 +208,7 @@ class UniformBuffer(NamedTuple):
         kept = take(rows.rows, slots)
         ends = (kept.terminated, kept.truncated)
         steps = Rollout(kept.obs, kept.action, None, kept.reward, *ends, kept.next_obs, kept.carry)
-        return steps._replace(explored=kept.explored)
+        return steps._replace(explored=kept.explored, extras=kept.extras)
 
     def rest_of_episode(self, rows: RingBuffer, slots: Array, length: int) -> tuple[Array, Array]:
         ahead = along_first(self.num_envs * jnp.arange(length), slots[None])

@@ -13,7 +13,7 @@ from purerl.kernels.random import aside, permutations, split
 from purerl.kernels.scans import scan_means
 from purerl.maths.axes import as_rows, take
 from purerl.networks.actor_critic import ActorCritic, Prediction
-from purerl.types import Carry, Key, Metrics, Params, PyTree
+from purerl.types import NO_EXTRAS, Carry, Extras, Key, Metrics, Params, PyTree
 
 
 class Batch(NamedTuple):
@@ -24,6 +24,7 @@ class Batch(NamedTuple):
         log_prob, value: From the time of the rollout.
         advantage, target: The target is the return, in the critic's units, as `value` is.
         done, carry: If recurrent, the episodes' ends, and the first hidden state, `[1, env, ...]`.
+        extras: Those of the rollout, and any that the `target` returned.
     """
 
     obs: Observation
@@ -34,6 +35,7 @@ class Batch(NamedTuple):
     target: Array
     done: PyTree = None
     carry: Carry | None = None
+    extras: Extras = NO_EXTRAS
 
     def predict(self, network: ActorCritic, params: Params) -> Prediction:
         """`(distribution, value, carry)` for these samples, as sequences if it is recurrent."""

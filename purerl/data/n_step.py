@@ -11,9 +11,11 @@ from jax import Array
 from purerl.config.off_policy import ReplayConfig
 from purerl.data.rollout import Rollout
 from purerl.envs.spec import History, Observation, Spec
+from purerl.maths.axes import along_first
 from purerl.maths.distributions import chosen
 from purerl.maths.returns import n_step_return
 from purerl.policies.normalization import Normalizer, network_input
+from purerl.types import NO_EXTRAS, Extras
 
 
 class Batch(NamedTuple):
@@ -24,6 +26,11 @@ class Batch(NamedTuple):
     time first, and their observations have the `history` that its network needs. With several
     agents, observations and actions have an agent axis, and `reward` is the mean over it,
     unless the config's `pools_rewards` is false.
+
+    Attributes:
+        extras: The stored steps' own, such as `keep_info`'s, from the step of `obs` and `action`.
+        summed_extras: Each one's discounted sum, over the same steps as `reward`.
+        final_extras: Those from the last of the steps, which led to `next_obs`.
     """
 
     obs: Observation
@@ -31,6 +38,9 @@ class Batch(NamedTuple):
     reward: Array
     discount: Array
     next_obs: Observation
+    extras: Extras = NO_EXTRAS
+    summed_extras: Extras = NO_EXTRAS
+    final_extras: Extras = NO_EXTRAS
 
 
 def make_batch(
@@ -99,4 +109,10 @@ def _transitions(
         of_each = jax.vmap(n_step_return, (-1, None, None, None), -1)
         reward, discount, _ = of_each(window.reward, terminated, truncated, config.gamma)
         discount = jnp.where(next_obs.alive, discount, 0)
-    return Batch(first.obs, first.action, reward, discount, next_obs), last
+
+    def summed(values: Array) -> Array:
+        is_over = jnp.broadcast_to(along_first(terminated | truncated, values), values.shape)
+        return n_step_return(values.astype(jnp.float32), is_over, is_over, config.gamma)[0]
+
+    extras = (first.extras, jax.tree.map(summed, window.extras), final.extras)
+    return Batch(first.obs, first.action, reward, discount, next_obs, *extras), last

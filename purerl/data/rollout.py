@@ -8,7 +8,7 @@ from jax import Array
 
 from purerl.envs.spec import Observation
 from purerl.envs.task import Task, blank_action
-from purerl.types import Carry
+from purerl.types import NO_EXTRAS, Carry, Extras
 
 
 class Rollout(NamedTuple):
@@ -24,6 +24,7 @@ class Rollout(NamedTuple):
         carry: The policy's hidden state before the step.
         value: That of the best legal action, if the policy is a Q-learner's.
         explored: Whether the action was not the greedy one, in a replay buffer that needs to know.
+        extras: The entries of `info` that `keep_info` names, and any that a method adds.
     """
 
     obs: Observation
@@ -36,6 +37,7 @@ class Rollout(NamedTuple):
     carry: Carry | None = None
     value: Array | None = None
     explored: Array | None = None
+    extras: Extras = NO_EXTRAS
 
     @property
     def done(self) -> Array:
@@ -58,7 +60,8 @@ def blank_rollout(env: Task, num_steps: int, num_envs: int) -> Rollout:
     obs = jax.tree.map(lambda leaf: leaf[0], env.blank_observation())
     reward = jnp.zeros(env.spec.agent_axis, jnp.float32)
     flag = reward.astype(bool)
-    step = Rollout(obs, action, None, reward, flag, flag, obs)
+    extras = jax.eval_shape(env.extras, dict(env.info_types)) if env.kept_info else {}
+    step = Rollout(obs, action, None, reward, flag, flag, obs, extras=extras)
     return jax.tree.map(
         lambda leaf: jnp.zeros((num_steps, num_envs, *leaf.shape), leaf.dtype), step
     )

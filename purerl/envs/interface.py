@@ -31,8 +31,9 @@ class Step(NamedTuple):
         reward: A scalar.
         terminated: Whether the episode reached a real end, after which nothing more is earned.
         truncated: Whether it was only cut short, by a time limit. Learning then bootstraps.
-        info: Further arrays about the step, by name. A config's `log_info` logs its scalars,
-            and its `shaping` weights `info["shaped_reward"]`, one number or one for each agent.
+        info: Further arrays about the step, by name. A config's `log_info` logs its scalars, its
+            `keep_info` carries entries to the loss, and its `shaping` weights
+            `info["shaped_reward"]`, one number or one for each agent.
         alive: For each agent, whether it is still in play. By default all are.
         won: In a contest, whether an episode that ends here was won. It is logged as `win_rate`.
         final_obs: Only for an environment that resets itself. At an episode's end, its `obs` and

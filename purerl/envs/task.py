@@ -19,7 +19,17 @@ from purerl.envs.interface import SHAPED_KEY, Env, HostObservation, Step
 from purerl.envs.randomization import Randomized
 from purerl.envs.spec import Actions, Bounds, Field, Observation, Spec, path_name, split_privileged
 from purerl.maths.axes import along_first, is_numeric
-from purerl.types import EnvParams, EnvState, Features, Key, Metrics, PyTree, Randomize
+from purerl.types import (
+    NO_EXTRAS,
+    EnvParams,
+    EnvState,
+    Extras,
+    Features,
+    Key,
+    Metrics,
+    PyTree,
+    Randomize,
+)
 
 
 class Start(NamedTuple):
@@ -42,6 +52,7 @@ class Outcome(NamedTuple):
     life_lost: Array | None = None
     abandoned: Array | None = None
     unstable: Array | None = None
+    extras: Extras = NO_EXTRAS
 
     @property
     def done(self) -> Array:
@@ -67,9 +78,10 @@ class Task:
     has_winner: bool
     info_types: Mapping[str, PyTree]
     logged_info: tuple[str, ...] = ()
+    kept_info: tuple[str, ...] = ()
     observes_global_state: bool = True
     shaping: ArrayLike | None = None
-    keeps_info: bool = False
+    gives_all_info: bool = False
     resets_ahead: bool = False
     takes_turns: bool = False  # Then an observation's `alive` marks only the agent to move.
     learners: tuple[str, ...] = ()  # If some agents are frozen, the others.
@@ -124,7 +136,7 @@ class Task:
         reward = self._by_agent("reward", step.reward, jnp.float32)
         entries = dict(step.info or {})
         info = {name: jnp.mean(entries[name], dtype=jnp.float32) for name in self.logged_info}
-        optional = {
+        optional: dict[str, Any] = {
             name: _scalar(name, getattr(step, name), bool)
             for name in ("won", "life_lost", "abandoned", "unstable")
             if getattr(step, name) is not None
@@ -135,8 +147,12 @@ class Task:
         if self.shaping is not None:
             bonus = self.shaping * self._shaped_reward(entries)
             optional["learning_reward"] = optional.get("learning_reward", reward) + bonus
-        info = entries if self.keeps_info else info
+        info = entries if self.gives_all_info else info
+        optional["extras"] = self.extras(entries)
         return Start(state, obs), Outcome(next_obs, reward, terminated, truncated, info, **optional)
+
+    def extras(self, info: Mapping[str, ArrayLike]) -> Extras:
+        return {name: _single_precision(self._entry(info, name)) for name in self.kept_info}
 
     def blank_observation(self) -> Observation:
         """Zeros in the shape of a batch of one observation."""
@@ -173,6 +189,16 @@ class Task:
                 raise ValueError(f"log_info names {name!r}, which has shape {shape}; name a scalar")
         return dataclasses.replace(task, logged_info=names)
 
+    def keeping(self, names: tuple[str, ...]) -> "Task":
+        """The task whose steps have those entries of `info` as their `extras`."""
+        if names == self.kept_info:
+            return self
+        task = self.with_info(names)
+        for name in names:
+            if not task._has_entry(task.info_types, name):
+                raise ValueError(fields.unknown("keep_info name", name, task.info_types))
+        return dataclasses.replace(task, kept_info=names)
+
     def shaped_by(self, weight: ArrayLike) -> "Task":
         """The task whose `learning_reward` has that much of the shaped reward added."""
         if isinstance(weight, float) and weight == 0:
@@ -182,18 +208,30 @@ class Task:
         return dataclasses.replace(task, shaping=weight)
 
     def _shaped_reward(self, info: Mapping[str, Array]) -> Array:
-        by_agent = [f"{SHAPED_KEY}/{name}" for name in self.spec.agent_names]
-        if by_agent and all(name in info for name in by_agent):
-            return jnp.stack([_scalar(name, info[name], jnp.float32) for name in by_agent])
-        if SHAPED_KEY not in info:
+        if not self._has_entry(info, SHAPED_KEY):
             raise ValueError(
                 f"shaping weights info[{SHAPED_KEY!r}], which env {self.name} does not give; "
                 "leave shaping at 0, or have step return one"
             )
-        if by_agent and jnp.shape(info[SHAPED_KEY]) == self.spec.agent_axis:
-            return jnp.asarray(info[SHAPED_KEY], jnp.float32)
-        shared = _scalar(SHAPED_KEY, info[SHAPED_KEY], jnp.float32)
-        return jnp.broadcast_to(shared, self.spec.agent_axis)
+        entry, agents = self._entry(info, SHAPED_KEY), self.spec.agent_axis
+        if entry.size != math.prod(agents):
+            raise ValueError(f"env's {SHAPED_KEY} is an array; have step give one number for it")
+        return entry.astype(jnp.float32).reshape(agents)
+
+    def _has_entry(self, info: Collection[str], name: str) -> bool:
+        by_agent = [f"{name}/{agent}" in info for agent in self.spec.agent_names]
+        return name in info or (bool(by_agent) and all(by_agent))
+
+    def _entry(self, info: Mapping[str, ArrayLike], name: str) -> Array:
+        """With any agent axis first. An entry that is neither by name nor by row is everyone's."""
+        agents, by_name = self.spec.agent_axis, [f"{name}/{own}" for own in self.spec.agent_names]
+        if agents and all(each in info for each in by_name):
+            if len({jnp.shape(info[each]) for each in by_name}) > 1:
+                raise ValueError(f"env's info[{name!r}] differs in shape between agents; pad it")
+            return jnp.stack([info[each] for each in by_name])
+        entry = jnp.array(info[name], jnp.result_type(info[name]))
+        has_rows = entry.shape[: len(agents)] == agents
+        return entry if has_rows else jnp.broadcast_to(entry, (*agents, *entry.shape))
 
     def _observe(self, obs: Features, state: EnvState, alive: Array | None) -> Observation:
         obs = jax.tree.map(_single_precision, _cast(obs, self.types["obs"]))

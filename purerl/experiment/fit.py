@@ -179,6 +179,7 @@ class _Programs:
                 config.env,
                 config.env_kwargs,
                 config.teams,
+                config.keep_info,
                 inputs.decided_by(config),
             )
         )

@@ -223,7 +223,7 @@ class Program:
         config, setup = sweeps.applied(self.plan.config, swept), self._setup
         if any(name.startswith(sweeps.OF_THE_ENV) for name in swept):
             loaded_as = (self._env_params, setup.env.randomize, bool(setup.env.spec.agents))
-            task = load_task(config.env, config.env_kwargs, *loaded_as)
+            task = load_task(config.env, config.env_kwargs, *loaded_as).keeping(config.keep_info)
             setup = dataclasses.replace(setup, env=dataclasses.replace(task, spec=setup.env.spec))
         return config.resolved(setup).build(setup)
 

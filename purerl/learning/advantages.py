@@ -1,10 +1,11 @@
 """Valuing a rollout's steps by the critic, and estimating their advantages."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jax import Array
 from jax.tree_util import Partial
 
@@ -18,11 +19,14 @@ from purerl.policies.normalization import (
     Moments,
     in_units_of,
 )
-from purerl.types import Params, PyTree
+from purerl.types import Extras, Params, PyTree
 
 
-class ValuedRollout(NamedTuple):
+class ValuedRollout(struct.PyTreeNode):
     """What an on-policy `target` is given. Every array is `[time, env, ...]`, in reward units.
+
+    It unpacks to its first six fields, in the order `reward, value, next_value, terminated,
+    truncated, next_alive`.
 
     Attributes:
         reward, terminated, truncated: What each step gave.
@@ -30,6 +34,7 @@ class ValuedRollout(NamedTuple):
             0 on termination.
         next_alive: False once an agent has died. The critic never learns what a dead agent sees,
             so its values are 0, and what it still earns must be credited in full.
+        extras: Those of the rollout.
     """
 
     reward: Array
@@ -38,6 +43,15 @@ class ValuedRollout(NamedTuple):
     terminated: Array
     truncated: Array
     next_alive: Array
+    extras: Extras = struct.field(default_factory=dict)
+
+    def _replace(self, **changes: Any) -> Self:
+        """As on a `Rollout` or a `Batch`."""
+        return self.replace(**changes)
+
+    def __iter__(self) -> Iterator[Array]:
+        ends = (self.terminated, self.truncated, self.next_alive)
+        return iter((self.reward, self.value, self.next_value, *ends))
 
     @property
     def continues(self) -> Array:
@@ -46,7 +60,7 @@ class ValuedRollout(NamedTuple):
         return ~(self.terminated | self.truncated) & along_first(has_next, self.reward)
 
 
-Target = Callable[[ValuedRollout, Any], tuple[Array, Array]]
+Target = Callable[[ValuedRollout, Any], tuple[Array, Array] | tuple[Array, Array, Extras]]
 
 
 def value_steps(
@@ -71,7 +85,7 @@ def value_steps(
         next_alive = steps.next_obs.alive & (steps.obs.alive | ~steps.truncated)
     next_value = jnp.where(next_alive & ~steps.terminated, units.value(next_output), 0)
     ends = (steps.terminated, steps.truncated)
-    return output, ValuedRollout(steps.reward, value, next_value, *ends, next_alive)
+    return output, ValuedRollout(steps.reward, value, next_value, *ends, next_alive, steps.extras)
 
 
 def explained_variance(

@@ -50,6 +50,7 @@ def epochs(
     """
 
     def laid_out(batch: Batch) -> Batch:
+        batch = batch._replace(extras=steps.extras | batch.extras)
         if not steps.carry:
             return as_rows(batch, 2)
         return batch._replace(done=steps.done, carry=jax.tree.map(lambda x: x[:1], steps.carry))

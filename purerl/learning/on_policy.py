@@ -33,7 +33,7 @@ from purerl.policies.normalization import (
     network_input,
     standardize,
 )
-from purerl.types import Key, Metrics, PyTree
+from purerl.types import NO_EXTRAS, Extras, Key, Metrics, PyTree
 
 __all__ = ["ActorCriticState", "Batch", "build", "epochs", "gae_target", "make_parts", "method"]
 
@@ -50,25 +50,25 @@ def learn(
     agent, steps = follow_rewards(agent, steps, parts)
     units = agent.statistics.value_units(config)
     output, valued = value_steps(agent.learner.params, units, steps, network, as_input)
-    advantage, returns = target(valued, config)
+    advantage, returns, *extras = target(valued, config)
     agent, output = follow_returns(agent, output, returns, alive, parts)
     statistics, units = agent.statistics, agent.statistics.value_units(config)
 
-    def as_batch(advantage: Array, returns: Array) -> Batch:
+    def as_batch(advantage: Array, returns: Array, extras: Extras = NO_EXTRAS) -> Batch:
         advantage = statistics.scaled_advantage(advantage, config)
         if config.normalize_advantages:
             advantage = standardize(advantage, alive, replicas, config.variance_floor)
         targets = units.output(returns)
-        return Batch(steps.obs, steps.action, steps.log_prob, output, advantage, targets)
+        return Batch(
+            steps.obs, steps.action, steps.log_prob, output, advantage, targets, extras=extras
+        )
 
     def recomputed(learner: TrainState) -> Batch:
         _, valued = value_steps(learner.params, units, steps, network, as_input)
         return as_batch(*target(valued, config))
 
-    batch, refresh = (
-        as_batch(advantage, returns),
-        recomputed if config.recompute_advantages else None,
-    )
+    batch = as_batch(advantage, returns, *extras)
+    refresh = recomputed if config.recompute_advantages else None
     learner, metrics = epochs(update, agent.learner, batch, steps, key, parts, refresh, as_input)
 
     values = ("value", *(f"value/{name}" for name in network.spec.agent_names))
@@ -125,7 +125,8 @@ def method(
         setup: The argument of the config's `build`.
         update: `(learner, batch, parts) -> (learner, metrics)`, where `batch` is a `Batch`.
         team: For several agents, `config.team` of an `IPPOConfig`.
-        target: `(steps, config) -> (advantage, returns)`, like `ppo.target`. By default GAE.
+        target: `(steps, config) -> (advantage, returns)`, like `ppo.target`. By default GAE. It
+            may return a third value, a dict of `[time, env, ...]` arrays for `batch.extras`.
 
     Example:
         >>> from purerl.algorithms import ppo

@@ -7,7 +7,6 @@ value of 0 and a lambda of 1, which credits a move with all that follows until t
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
 
 from purerl.learning.advantages import Target, ValuedRollout
 from purerl.maths.returns import discounted_cumsum
@@ -16,7 +15,7 @@ from purerl.maths.returns import discounted_cumsum
 def in_turns(target: Target) -> Target:
     """`target`, with no advantage for a move whose outcome a rollout or a time limit cuts off."""
 
-    def of_whole_turns(steps: ValuedRollout, config: Any) -> tuple[Array, Array]:
+    def of_whole_turns(steps: ValuedRollout, config: Any) -> Any:
         waits = ~steps.next_alive & ~steps.terminated
         is_cut = discounted_cumsum(
             jnp.float32(waits & ~steps.continues), jnp.float32(waits & steps.continues)

@@ -35,7 +35,8 @@ def description_path(folder: Path) -> Path:
 
 
 def named_arrays(policy: PyTree) -> dict[str, np.ndarray]:
-    tree = {"members": list(stored_members(policy).values())} if policy._has_members else policy
+    has_members = policy is not None and policy._has_members
+    tree = {"members": list(stored_members(policy).values())} if has_members else policy
     return {
         path_name(path): np.array(leaf, order="C") for path, leaf in jax.tree.leaves_with_path(tree)
     }

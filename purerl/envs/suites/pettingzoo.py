@@ -17,7 +17,7 @@ from purerl.envs import extras, pictures
 from purerl.envs.actions import MASK_KEY
 from purerl.envs.host import native, values
 from purerl.envs.host.maker import Maker, on_host, picture_of, refuse_instance
-from purerl.envs.interface import SHAPED_KEY, WORLD_KEY, Env, HostObservation, Step
+from purerl.envs.interface import WORLD_KEY, Env, HostObservation, Step
 from purerl.types import EnvParams, Features, PyTree
 
 BARE_NAMES = False
@@ -108,12 +108,7 @@ class _Copies:
         reward = {
             name: values.rewards([each.get(name, 0) for each in rewards]) for name in self.agents
         }
-        info = values.scalars(
-            [
-                _means_over_agents(each.infos) | _shaped_rewards(each.infos, self.agents)
-                for each in now
-            ]
-        )
+        info = values.scalars([_joined(each.infos, self.agents) for each in now])
         terminated = np.array([not each.alive for each in now])
         # These are copied before any reset, as an environment may reuse its arrays.
         obs = final_obs = self._observed(now)
@@ -209,22 +204,14 @@ def _state_of(env: Any) -> np.ndarray | None:
     return None if state is None else values.global_state(state)
 
 
-def _means_over_agents(infos: Mapping[str, Any]) -> dict[str, float]:
-    found: dict[str, list[float]] = {}
-    for info in (each for each in infos.values() if isinstance(each, Mapping)):
-        for key, value in values.numbers_in(info).items():
-            found.setdefault(key, []).append(value)
-    return {key: sum(each) / len(each) for key, each in found.items()}
-
-
-def _shaped_rewards(infos: Mapping[str, Any], agents: Sequence[str]) -> dict[str, float]:
-    """Each agent's own, if any has one."""
-    given = {
-        name: info[SHAPED_KEY]
-        for name, info in infos.items()
-        if isinstance(info, Mapping) and SHAPED_KEY in info
-    }
-    return {f"{SHAPED_KEY}/{name}": float(given.get(name, 0)) for name in agents if given}
+def _joined(infos: Mapping[str, Any], agents: Sequence[str]) -> dict[str, float]:
+    """Each entry's mean over the agents that have it, and each agent's own as "entry/agent"."""
+    found: dict[str, dict[str, float]] = {}
+    for agent, info in infos.items():
+        for key, value in values.numbers_in(info if isinstance(info, Mapping) else {}).items():
+            found.setdefault(key, {})[agent] = value
+    means = {key: sum(each.values()) / len(each) for key, each in found.items()}
+    return means | {f"{key}/{own}": found[key].get(own, 0) for key in found for own in agents}
 
 
 def _row(rows: PyTree, index: int) -> PyTree:
