@@ -143,7 +143,7 @@ def test_every_field_changes_the_computation(algorithm):
     names -= fields.field_types(parent).keys() if parent else set()
     # Neither of these changes what is learned, and each has a test of its own.
     names -= {"eval_max_steps", "pool_opponents"}
-    names -= {"normalize_keys", "teams"}  # They are read earlier, and have tests of their own.
+    names -= {"normalize_keys", "teams", "keep_info"}  # Read earlier, with tests of their own.
     if algorithm == "vdn":
         names.remove("share_parameters")  # Its other value is in test_teams.py.
     base = base.resolved(setup)

@@ -20,7 +20,7 @@ from purerl.data.rollout import Rollout
 from purerl.envs.spec import Observation
 from purerl.learning import on_policy
 from purerl.learning.gradients import descend
-from purerl.learning.value_scaling import Statistics
+from purerl.learning.value_scaling import Statistics, follow_returns
 from purerl.make_setup import make_setup
 from purerl.maths.distributions import Categorical
 from purerl.networks.actor_critic import Prediction
@@ -31,8 +31,8 @@ from tests.toys import KEY, Toy, assert_close, assert_same, clock, on, row, smal
 class Table:
     """A network whose parameters are its outputs."""
 
-    agent_axis = False
-    spec = None
+    agent_axis = has_training_mode = False
+    spec = error_scale = None
 
     def predict(self, params, obs, carry=None, done=None):
         return Prediction(Categorical(params["logits"]), params["value"] + obs.features, {})
@@ -124,13 +124,13 @@ def test_value_normalisation_is_undone():
 def test_a_larger_variance_of_returns_shrinks_a_critic_that_is_learning(fields, optimizer, factor):
     popart = {"value_moments": "returns", "rescale_critic": optimizer is None}
     config = purerl.A2CConfig(env="CartPole-v1", **popart, **fields)
-    before, after = (of(Moments(*jnp.array([9.0, 1, variance]))) for variance in (4, 25))
+    # Pooled with as many returns of variance 46, the variance goes from 4 to 25.
+    moments, returns = Moments(*jnp.array([2.0, 0, 4])), jnp.sqrt(46) * jnp.array([1, -1])
     kernel, bias, actor, output = jnp.array([5.0, 10, 1, 2])
     params = {"critic_output": {"kernel": kernel, "bias": bias}, "actor": actor}
     learner, parts = purerl.TrainState(params, None, 0), table_parts(config, optimizer)
-    learner, output_now = on_policy.rescale_critic(
-        learner, output, before.scale / after.scale, parts
-    )
+    agent = on_policy.ActorCriticState(learner, Statistics(None, moments, moments), None)
+    (learner, *_), output_now = follow_returns(agent, output, returns, None, parts)
     layer = {"kernel": factor * kernel, "bias": factor * bias}
     assert_close(
         (learner.params, output_now), ({"critic_output": layer, "actor": actor}, factor * output)
@@ -383,12 +383,12 @@ def test_the_clipped_ppo_loss_by_hand():
     assert mean == pytest.approx(1.6 / 3 + 2 * 7.5 / 3 - 0.1 * np.log(2))
 
 
-@pytest.mark.parametrize("target", [a2c.target, ppo.target, on_policy._gae_target])
+@pytest.mark.parametrize("target", [a2c.target, ppo.target])
 def test_every_target_is_the_lambda_return(target):
     """The second of four steps is truncated."""
     reward, next_value = jnp.array([[1.0, 0, 2, 1], [4, 8, 2, 6]])
     value, truncated, never = jnp.array([5.0, 4, 7, 2]), jnp.arange(4) == 1, jnp.zeros(4, bool)
-    steps = on_policy.ValuedRollout(reward, value, next_value, never, truncated, ~never)
+    steps = purerl.extend.ValuedRollout(reward, value, next_value, never, truncated, ~never)
     advantage, returns = target(steps, purerl.PPOConfig(gamma=0.5, gae_lambda=0.5))
     assert_allclose([returns, advantage + value], [[3, 4, 3.5, 4]] * 2)
 
