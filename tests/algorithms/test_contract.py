@@ -15,6 +15,7 @@ import purerl
 from purerl import fields
 from purerl.algorithms import CONFIGS
 from purerl.driver import log_timesteps
+from purerl.experiment.signatures import of_program
 from purerl.make_setup import make_setup
 from tests.toys import (
     CONTINUOUS,
@@ -62,12 +63,15 @@ def test_a_lone_run_with_other_logging_trains_alike(algorithm):
     assert np.isfinite(result.metrics["eval_return"]).all()
 
 
+def swept_floats(algorithm):
+    kinds = fields.field_types(CONFIGS[algorithm])
+    # With both ends of C51's atoms given, `optimism` has no effect.
+    return [name for name, (kind, _) in kinds.items() if kind is float and name != "v_max"]
+
+
 @every_algorithm
 def test_every_float_can_be_swept_and_the_program_is_portable(algorithm):
-    config = everything_on(algorithm)
-    floats = [name for name, (kind, _) in fields.field_types(type(config)).items() if kind is float]
-    if algorithm == "c51":
-        floats.remove("v_max")  # With both ends given, `optimism` has no effect.
+    config, floats = everything_on(algorithm), swept_floats(algorithm)
 
     def trial(values):
         return purerl.make_train(dataclasses.replace(config, **values), env=wide_env(algorithm))(
@@ -129,8 +133,7 @@ def test_every_field_changes_the_computation(algorithm):
     def program(config):
         with warnings.catch_warnings(action="ignore"):
             algorithm = config.build(setup)
-        traced = jax.make_jaxpr(purerl.make_train(algorithm))(KEY)
-        return re.sub(r"0x[0-9a-f]+", "", str(traced)), str(traced.consts)
+        return of_program(purerl.make_train(algorithm), KEY)
 
     base = everything_on(algorithm)
     setup = make_setup(base, env=wide_env(algorithm))
@@ -144,10 +147,10 @@ def test_every_field_changes_the_computation(algorithm):
     # Neither of these changes what is learned, and each has a test of its own.
     names -= {"eval_max_steps", "pool_opponents"}
     names -= {"normalize_keys", "teams", "keep_info"}  # Read earlier, with tests of their own.
+    names -= set(swept_floats(algorithm))  # Their own test finds each among the program's inputs.
     if algorithm == "vdn":
         names.remove("share_parameters")  # Its other value is in test_teams.py.
     base = base.resolved(setup)
-    program(base)
     before = program(base)
     assert before == program(base)
     changed = {

@@ -108,7 +108,7 @@ def test_an_agents_distribution_leaves_out_what_only_its_teammates_choose():
 
 
 @pytest.mark.parametrize("config", [purerl.A2CConfig, purerl.PPOConfig])
-def test_the_best_legal_choice_and_amount_are_learned(config, optimized, tmp_path):
+def test_the_best_legal_choice_and_amount_are_learned(config, tmp_path):
     policy = jax.jit(purerl.make_train(config(total_timesteps=40_000), env=Ordering()))(KEY).policy
     policy.save(tmp_path)
     action = purerl.load_policy(tmp_path).act(np.ones(1), legal=[True, True, False])
@@ -119,7 +119,7 @@ def test_the_best_legal_choice_and_amount_are_learned(config, optimized, tmp_pat
 @pytest.mark.parametrize(
     "config", [purerl.IPPOConfig(), purerl.MAPPOConfig(share_parameters=False)]
 )
-def test_a_team_with_different_kinds_of_action_learns_each_optimum(config, optimized):
+def test_a_team_with_different_kinds_of_action_learns_each_optimum(config):
     config = config._filled({"total_timesteps": 40_000})
     policy = jax.jit(purerl.make_train(config, env=Crew()))(KEY).policy
     actions = policy.act(dict.fromkeys(Crew.agents, np.ones(1)))

@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import filelock
@@ -78,6 +79,14 @@ def test_resuming_is_exact_and_keeps_the_schedule(tmp_path, monkeypatch, algorit
     config = small(
         algorithm, num_logs=10, learning_rate=1, learning_rate_end_factor=0, **eight, **extra
     )
+    programs = []
+
+    def one_program(*arguments):
+        """It holds no state, so the three calls need trace and compile only once."""
+        programs.append(programs[0] if programs else Program(*arguments))
+        return programs[0]
+
+    monkeypatch.setattr(sys.modules["purerl.experiment.fit"], "Program", one_program)
     whole = fit(config, out=tmp_path / "whole", **pieces(config))
     half = fit(config, out=tmp_path / "parts", callbacks=[after(5)], **pieces(config))
     assert not half.finished and half.policy().updates == 40
