@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from benchmarks.workloads import COUNTED, WORKLOADS, Workload
+from purerl import PPOConfig
 from purerl.kernels.quantile_loss import plain_formula
 
 
@@ -31,10 +32,11 @@ def _brief(name: str, timesteps: int) -> Workload:
 
 _A2C, _PPO, _QRDQN = _brief("a2c", 128_000), _brief("ppo", 38_400), _brief("qrdqn", 30_000)
 _MAPPO = Workload("MAPPO, simple_spread, 1 seed", COUNTED["mappo"].config, 1, {})
+_DEFAULT_PPO = Workload("PPO's defaults, CartPole, 1 seed", PPOConfig(env="CartPole-v1"), 1, {})
 
 FAST_PATHS = {
     "permutation": FastPath(_PPO, "kernels.random._SMALLEST_SIDE", math.inf),
-    "product": FastPath(_brief("ippo", 61_440), "kernels.product._LEAST_ROWS", math.inf),
+    "product": FastPath(_DEFAULT_PPO, "kernels.product._LEAST_ROWS", math.inf),
     "recording": FastPath(_A2C, "kernels.scans._WIDEST_JOINED", 0),
     "shared_rows": FastPath(
         _MAPPO,

@@ -73,7 +73,8 @@ def make_algorithm(
         any(own is not None for own in pieces.values()) or _is_shaped(config)
     ):
         # A mistake in the user's own pieces shows now, rather than inside their jit.
-        jax.eval_shape(lambda: algorithm.step(algorithm.init(jax.random.key(0))))
+        # Training reuses this trace of the step.
+        jax.jit(algorithm.step).eval_shape(jax.eval_shape(algorithm.init, jax.random.key(0)))
     return algorithm
 
 

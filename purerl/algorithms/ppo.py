@@ -82,7 +82,7 @@ def loss(
 
 
 def update(
-    learner: TrainState, batch: on_policy.Batch, parts: Parts, loss: Callable = loss
+    learner: TrainState, batch: on_policy.Batch, parts: Parts, *, loss: Callable = loss
 ) -> tuple[TrainState, Metrics]:
     """One gradient step on `loss`. Returns the train state, and the means of the loss's terms."""
     objective = partial(loss, batch=batch, network=parts.network, config=parts.config)

@@ -8,7 +8,6 @@ and a penalty on the reverse KL divergence from the rollout's policy (Rudolph et
 """
 
 import dataclasses
-from functools import partial
 from typing import ClassVar, Literal
 
 import jax.numpy as jnp
@@ -17,7 +16,7 @@ from jax import Array
 from purerl import extend
 from purerl.algorithms import ppo
 from purerl.algorithms.ippo import IPPOConfig, target
-from purerl.extend import Metrics, Params, field, on_policy, override
+from purerl.extend import Metrics, Params, Parts, TrainState, field, on_policy, override
 
 __all__ = ["SelfPlayConfig", "loss", "target", "update"]
 
@@ -61,4 +60,6 @@ def loss(
     return extend.masked_mean(total, batch.obs.alive), terms | {"loss": total}
 
 
-update = partial(ppo.update, loss=loss)
+def update(learner: TrainState, batch: on_policy.Batch, parts: Parts) -> tuple[TrainState, Metrics]:
+    """PPO's, on this `loss`."""
+    return ppo.update(learner, batch, parts, loss=loss)

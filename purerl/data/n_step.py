@@ -59,6 +59,8 @@ def make_batch(
         spec, normalizer: As for `network_input`.
 
     Example:
+        >>> from functools import partial
+        >>> from purerl.extend import UniformBuffer
         >>> env, buffer = purerl.extend.make_setup(config).env, UniformBuffer(64, num_envs=2)
         >>> steps = purerl.extend.blank_rollout(env, num_steps=8, num_envs=2)
         >>> rows, _ = buffer.add(*buffer.init(steps), steps)

@@ -41,7 +41,7 @@ def epochs(
     Example:
         >>> from purerl.algorithms import a2c
         >>> own = purerl.A2CConfig(env="CartPole-v1", num_epochs=3, num_minibatches=2)
-        >>> parts = make_parts(own, purerl.extend.make_setup(own))
+        >>> parts = purerl.extend.on_policy.make_parts(own, purerl.extend.make_setup(own))
         >>> steps = purerl.extend.blank_rollout(parts.setup.env, num_steps=8, num_envs=4)
         >>> batch = Batch(steps.obs, steps.action, *[steps.reward] * 4)
         >>> learner = jax.jit(parts.init)(key)

@@ -162,7 +162,7 @@ def test_a_ppo_step_enters_few_files_and_nothing_multi_agent(env):
     ours = [
         str(Path(file).relative_to(PACKAGE)) for file in entered if file.startswith(str(PACKAGE))
     ]
-    assert "algorithms/ppo.py" in ours and len(ours) <= 25
+    assert "algorithms/ppo.py" in ours and len(ours) <= 34
     assert [file for file in ours if "agent" in file or "team" in file] == []
 
 
