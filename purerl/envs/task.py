@@ -213,10 +213,11 @@ class Task:
                 f"shaping weights info[{SHAPED_KEY!r}], which env {self.name} does not give; "
                 "leave shaping at 0, or have step return one"
             )
-        entry, agents = self._entry(info, SHAPED_KEY), self.spec.agent_axis
+        floats = {name: jnp.array(info[name], jnp.float32) for name in info if SHAPED_KEY in name}
+        entry, agents = self._entry(floats, SHAPED_KEY), self.spec.agent_axis
         if entry.size != math.prod(agents):
             raise ValueError(f"env's {SHAPED_KEY} is an array; have step give one number for it")
-        return entry.astype(jnp.float32).reshape(agents)
+        return entry.reshape(agents)
 
     def _has_entry(self, info: Collection[str], name: str) -> bool:
         by_agent = [f"{name}/{agent}" in info for agent in self.spec.agent_names]
