@@ -42,6 +42,8 @@ class Step(NamedTuple):
         life_lost: A real end for learning alone. For logs and scores, the episode goes on.
         abandoned: With `truncated`, that the episode was lost before this step and is not logged.
         unstable: With `terminated`, that the simulation blew up. It is logged as `unstable_rate`.
+        truncated_agents: For each agent, whether a limit of its own ended its play in this step. It
+            is then no longer `alive`, but learning bootstraps from its observation.
     """
 
     obs: Features
@@ -57,6 +59,7 @@ class Step(NamedTuple):
     life_lost: ArrayLike | None = None
     abandoned: ArrayLike | None = None
     unstable: ArrayLike | None = None
+    truncated_agents: Mapping[str, ArrayLike] | None = None
 
 
 class Env:

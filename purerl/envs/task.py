@@ -52,6 +52,7 @@ class Outcome(NamedTuple):
     life_lost: Array | None = None
     abandoned: Array | None = None
     unstable: Array | None = None
+    truncated_agents: Array | None = None
     extras: Extras = NO_EXTRAS
 
     @property
@@ -144,6 +145,8 @@ class Task:
         if step.learning_reward is not None:
             own = self._by_agent("learning_reward", step.learning_reward, jnp.float32)
             optional["learning_reward"] = own
+        if (cut := step.truncated_agents) is not None:
+            optional["truncated_agents"] = self._by_agent("truncated_agents", cut, bool)
         if self.shaping is not None:
             bonus = self.shaping * self._shaped_reward(entries)
             optional["learning_reward"] = optional.get("learning_reward", reward) + bonus
