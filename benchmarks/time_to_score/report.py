@@ -20,14 +20,15 @@ def summary(rows: Mapping[str, Any]) -> Iterator[list[str]]:
         ours = runs[race.ours.name]
         fastest = [_fastest(race, runs, which) for which in WHICH]
         found = [ratio(ours, runs[peer], which) for peer, which in zip(fastest, WHICH, strict=True)]
-        medians.append([median for median, _ in found])
-        any_bound |= any(is_bound for _, is_bound in found)
+        if not any(peer.runs_in_purerl for peer in race.peers):
+            medians.append([median for median, _ in found])
+            any_bound |= any(is_bound for _, is_bound in found)
         peer = f"{fastest[0]}, {_seconds(runs[fastest[0]], 'first', with_range=False)}"
         own = f"{race.ours.algorithm}, {_seconds(ours, 'first', with_range=False)}"
         yield [_title(race), own, peer, *(_times(*each) for each in found)]
     if medians:
         means = np.exp(np.log(medians).mean(0))
-        yield ["Geometric mean", "", "", *(_times(mean, any_bound) for mean in means)]
+        yield ["Geometric mean against other libraries", "", "", *(_times(mean, any_bound) for mean in means)]
 
 
 def details(rows: Mapping[str, Any]) -> Iterator[list[str]]:
