@@ -193,6 +193,9 @@ def _actor_critic(given: Values, facts: Facts, sizes: _Rollouts, rate: float) ->
         "log_std_init": round(math.log(1 / min(max(facts.actions.num_amounts, 1), 8)) / 2, 2),
         "mean_activation": "tanh",
     }
+    if _can_share_convolutions(given, facts):
+        first, *others = _common(given, facts)["hidden_sizes"]
+        own |= {"torso_sizes": (first,), "hidden_sizes": tuple(others)}
     return _on_policy(own | given, facts, sizes, rate)
 
 
@@ -211,12 +214,14 @@ def _replay(given: Values, facts: Facts, steps_per_update: float, rate: float) -
     values = _common({"num_steps": 1} | _NORMALISED_RELU | given, facts)
     budget, envs, rows = values["total_timesteps"], values["num_envs"], _rows(values)
     updates = values.setdefault("updates_per_iteration", max(round(rows / steps_per_update), 1))
-    values.setdefault(
-        "learning_starts", min(budget // 25, given.get("buffer_size") or budget, 50_000)
-    )
 
-    # The whole run, up to a million transitions or a gibibyte. A stack shares its frames of bytes.
-    fitting = _BUFFER_ENTRIES // (facts.inputs * facts.agents) * (32 if facts.stacks_frames else 1)
+    # The buffer holds the whole run, up to a million transitions or a gibibyte. A screen's entries
+    # are bytes, and a stack of them keeps each frame once.
+    saving = 32 if facts.stacks_frames else 4 if facts.is_screen else 1
+    fitting = _BUFFER_ENTRIES // (facts.inputs * facts.agents) * saving
+    values.setdefault(
+        "learning_starts", min(budget // 25, given.get("buffer_size") or fitting, 50_000)
+    )
     window = values.get("n_step", 1) + values["sequence_length"] + values["num_steps"]
     needed = max(values["batch_size"], values["learning_starts"], envs * window)
     values.setdefault("buffer_size", -(-max(min(budget, 10**6, fitting), needed) // envs) * envs)
@@ -225,7 +230,11 @@ def _replay(given: Values, facts: Facts, steps_per_update: float, rate: float) -
 
 def _with_rate(values: Values, facts: Facts, base: float, updates: int, batch: int) -> Values:
     """`base` suits 10,000 updates on batches of 256, in layers of 64 units."""
-    width = 64 if "whole" in facts.own_modules else max(values["hidden_sizes"], default=64)
+    width = (
+        64
+        if "whole" in facts.own_modules
+        else max(values["hidden_sizes"] or values.get("torso_sizes") or [64])
+    )
     factor = (64 / width) ** 0.5 * (batch / 256) ** 0.25 * (10_000 / max(updates, 1)) ** 0.3
     return {"learning_rate": float(f"{base * min(factor, 2):.2g}")} | values
 
@@ -248,6 +257,16 @@ def _encoder(given: Values, facts: Facts) -> str:
     asked = given.get("normalize_observations") or "conv_channels" in given
     is_nature = facts.is_screen and not asked and not _has_own_encoder(facts)
     return given.get("image_encoder", "nature" if is_nature else "pooled")
+
+
+def _can_share_convolutions(given: Values, facts: Facts) -> bool:
+    """Whether actor and critic convolve the same images, in layers that are left to the rules."""
+    values = _common(given, facts)
+    convolves = facts.images and (values["conv_channels"] or values["image_encoder"] == "nature")
+    is_open = (
+        not given.keys() & {"hidden_sizes", "torso_sizes"} and not given["critic_hidden_sizes"]
+    )
+    return bool(convolves) and is_open and not facts.own_modules and not facts.has_global_state
 
 
 def _has_own_encoder(facts: Facts) -> bool:

@@ -26,6 +26,7 @@ class Facts(NamedTuple):
         time_limit: The environment's `max_steps`, which JaxMARL's have, or infinity.
         is_host, stacks_frames: Whether it runs on the host, and observes its last few frames.
         own_modules: The roles of the user's own, such as "torso", or "whole" for one module.
+        has_global_state: Whether a critic may read more than an actor, as it may in any team.
     """
 
     actions: Actions
@@ -37,14 +38,15 @@ class Facts(NamedTuple):
     is_host: bool = False
     stacks_frames: bool = False
     own_modules: frozenset[str] = frozenset()
+    has_global_state: bool = False
 
     @classmethod
     def of(cls, setup: Setup) -> Self:
         spec, host = setup.env.spec, host_of(setup.env)
+        blank = jax.eval_shape(setup.env.blank_observation)
         images = tuple(field.image_shape[:2] for field in spec.fields if field.image_shape)
         is_screen = min(map(min, images), default=0) >= _LEAST_SCREEN and all(
-            leaf.dtype == "uint8" and leaf.ndim >= 4
-            for leaf in jax.tree.leaves(setup.env.blank_observation().features)
+            leaf.dtype == "uint8" and leaf.ndim >= 4 for leaf in jax.tree.leaves(blank.features)
         )
         limit = getattr(setup.env.source, "max_steps", None)
         return cls(
@@ -57,13 +59,14 @@ class Facts(NamedTuple):
             is_host=host is not None,
             stacks_frames=host is not None and host.frames_run_for > 0,
             own_modules=frozenset(by_role(setup.network, ROLES)),
+            has_global_state=blank.global_state is not None,
         )
 
 
-# They differ in every fact, so a size that is the same for both needs no environment.
+# They differ in all that decides a size, so a size that is the same for both needs no environment.
 EXTREMES = (
     Facts(Actions((), (2,))),
-    Facts(Actions((64,), None), 2**16, 8, ((84, 84),), True, 50, True, True, frozenset(["whole"])),
+    Facts(Actions((64,), None), 2**13, 8, ((84, 84),), True, 50, True, True, frozenset(["whole"])),
 )
 
 

@@ -88,7 +88,22 @@ def test_derived_sizes_fit_those_that_were_set():
 def test_an_image_gets_the_encoder_for_its_size(shape, dtype, expected):
     config = on(Toy(observe=lambda state: jnp.ones(shape, dtype)), purerl.DQNConfig())
     assert (config.image_encoder, config.conv_channels, config.normalize_observations) == expected
-    assert 8 * config.buffer_size * jnp.ones(shape).size <= 1.01 * 2**30 or shape[0] == 84
+
+
+@pytest.mark.parametrize("dtype", [jnp.uint8, jnp.float32])
+@pytest.mark.parametrize("shape", [(10, 10, 4), (84, 84, 4)])
+def test_a_replay_buffer_takes_about_a_gibibyte_at_most(shape, dtype):
+    screen = jnp.ones(shape, dtype)
+    config = on(Toy(observe=lambda state: screen), purerl.DQNConfig(total_timesteps=2_000_000))
+    assert 2 * config.buffer_size * screen.nbytes <= 1.01 * 2**30
+
+
+@pytest.mark.parametrize("config", [purerl.A2CConfig(), purerl.PPOConfig()])
+def test_actor_and_critic_share_one_network_for_screens(config):
+    env = Toy(observe=lambda state: jnp.ones((84, 84, 4), jnp.uint8))
+    state = jax.eval_shape(purerl.make_algorithm(config, env=env).init, KEY)
+    layers = {"shared_encoder", "shared_hidden", "actor_output", "critic_output"}
+    assert state.agent.learner.params.keys() == layers
 
 
 def test_a_teams_horizon_is_its_time_limit_up_to_a_hundred_steps():
