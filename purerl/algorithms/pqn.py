@@ -131,7 +131,13 @@ def learn(
         outputs = rewards.units(config.optimism).output(steps.value)
         progress = learner.updates / config.num_updates
         rewards = rewards.update(
-            steps.reward, steps.terminated, None, config.gamma, replicas, progress
+            steps.reward,
+            steps.terminated,
+            None,
+            config.gamma,
+            replicas,
+            progress,
+            config.num_iterations,
         )
         units = rewards.units(config.optimism)
         steps, parts = steps._replace(value=units.value(outputs)), parts.in_units(units)
@@ -147,7 +153,7 @@ def learn(
     batch = on_policy.Batch(steps.obs, steps.action, None, None, None, targets)
     after, metrics = on_policy.epochs(on_rows, learner, batch, steps, key, parts, as_input=as_input)
     # Only now, so that the updates saw the very inputs that the policy acted on.
-    normalizer = normalizer and normalizer.update(spec, steps.obs, replicas)
+    normalizer = normalizer and normalizer.update(spec, steps.obs, replicas, config.num_iterations)
     return PQNState(after, normalizer, rewards), metrics
 
 

@@ -200,6 +200,8 @@ def _for_learning(outcome: Outcome, obs: Observation) -> tuple[Array, Array, Arr
         jnp.broadcast_to(along_first(flag, reward), reward.shape)
         for flag in (terminated, outcome.truncated)
     )
+    if (cut := outcome.truncated_agents) is not None:
+        truncated, next_obs = truncated | cut, next_obs._replace(alive=next_obs.alive | cut)
     return reward, terminated, truncated, next_obs
 
 

@@ -213,7 +213,7 @@ class UniformBuffer(NamedTuple):
     def rest_of_episode(self, rows: RingBuffer, slots: Array, length: int) -> tuple[Array, Array]:
         ahead = along_first(self.num_envs * jnp.arange(length), slots[None])
         later = (slots[None] + ahead) % rows.capacity
-        done = self.read(rows, later).done.reshape(*later.shape, -1).any(-1)
+        done = self.read(rows, later).done.reshape(*later.shape, -1).all(-1)
         newer_rows = (rows.cursor - 1 - slots[None]) % rows.capacity
         return later, (ahead <= newer_rows) & (jnp.cumsum(done, 0) == done)
 

@@ -23,7 +23,8 @@ class Batch(NamedTuple):
         obs, action: The network's inputs, and what the policy chose.
         log_prob, value: From the time of the rollout.
         advantage, target: The target is the return, in the critic's units, as `value` is.
-        done, carry: If recurrent, the episodes' ends, and the first hidden state, `[1, env, ...]`.
+        done, carry: If recurrent, the episodes' ends, and the first hidden state, `[1, env, ...]`,
+            or the first two if the first row may be a move from an earlier rollout.
         extras: Those of the rollout, and any that the `target` returned.
     """
 
@@ -39,7 +40,7 @@ class Batch(NamedTuple):
 
     def predict(self, network: ActorCritic, params: Params) -> Prediction:
         """`(distribution, value, carry)` for these samples, as sequences if it is recurrent."""
-        carry = jax.tree.map(lambda leaf: leaf[0], self.carry)
+        carry = jax.tree.map(lambda leaf: leaf[0] if len(leaf) == 1 else leaf, self.carry)
         return network.predict(params, self.obs, carry, self.done)
 
     def as_transitions(self) -> "Batch":

@@ -97,7 +97,7 @@ def _transitions(
     window = read(slots)
     reward, terminated, truncated = window.reward, window.terminated, window.truncated
     if reward.ndim > slots.ndim:
-        reward, terminated, truncated = reward.mean(-1), terminated[..., 0], truncated[..., 0]
+        reward, terminated, truncated = reward.mean(-1), terminated[..., 0], truncated.any(-1)
     if window.explored is not None:
         explored = window.explored.reshape(*slots.shape, -1).any(-1)
         truncated |= jnp.pad(explored[1:], ((0, 1), (0, 0)))

@@ -85,6 +85,7 @@ class Task:
     gives_all_info: bool = False
     resets_ahead: bool = False
     takes_turns: bool = False  # Then an observation's `alive` marks only the agent to move.
+    has_absent_agents: bool = False  # Whether an agent may be out of play: dead, or waiting.
     learners: tuple[str, ...] = ()  # If some agents are frozen, the others.
     progress: ArrayLike = 1.0  # Of training, for `randomize`.
 
@@ -312,6 +313,9 @@ def make_task(source: Env, name: str) -> Task:
     )
     if task.takes_turns and not spec.agents:
         raise ValueError("env has a current_player, but no agents; list their names as agents")
+    alive = obs.alive if is_host else step.alive
+    may_die = alive is not None and getattr(source, "agents_may_die", True)
+    task = dataclasses.replace(task, has_absent_agents=task.takes_turns or may_die)
     jax.eval_shape(task.advance, key, types["state"], action)
     if isinstance(source, Randomized):
         source.check_all_are_read(types["state"], as_declared(spec, action))

@@ -81,9 +81,7 @@ def restore(path: Path, program: Program) -> Checkpoint:
     else:
         arrays, about = checkpoints_v1.read(path, program)
     program.plan.check_stamp(about, path)
-    # A state counts its iterations only if a schedule needs that, which it may not have then.
-    copies = (program.plan.size, program.plan.data_parallel)
-    arrays.setdefault("state.iterations", np.full(copies, about["iterations"], np.int32))
+    arrays = migrations.counters(about["iterations"], program.plan) | arrays
     try:
         state = _state(arrays, about["version"], program)
         loop = LoopState(state, _accumulator(arrays["tally"], about["tally"], program))

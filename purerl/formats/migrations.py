@@ -8,7 +8,7 @@ Every array is `[runs, replicas, ...]`, and a random key is its uint32 data.
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -81,6 +81,8 @@ MIGRATIONS: dict[int, Sequence[Step]] = {
         Fill("return_error", 0),
         Fill("info_sums", 0),
     ),
+    # No move waited for later rewards.
+    3: (Fill("open_moves", 0), Fill("last_moves", 0)),
 }
 
 
@@ -117,6 +119,17 @@ def migrate(stored: Arrays, wanted: Wanted, version: int) -> Arrays:
         return _as_wanted(name, array, like)
 
     return {name: fitted(name, like) for name, like in wanted.items()}
+
+
+def counters(iterations: int, plan: Any) -> Arrays:
+    """Those that a state of version 3 may lack, for the `Part` that resumes it."""
+    config, copies = plan.config, (plan.size, plan.data_parallel)
+    timesteps = (plan.earlier[-1] if plan.earlier else config).total_timesteps
+    budget = timesteps // config.timesteps_per_iteration - config.warmup_iterations
+    return {
+        "state.iterations": np.full(copies, iterations, np.int32),
+        "state.curriculum": np.full(copies, min((iterations - 1) / max(budget, 1), 1), np.float32),
+    }
 
 
 def _later_names(name: str, renames: Sequence[Rename]) -> list[str]:

@@ -84,8 +84,8 @@ def permutations(key: Array, count: int, size: int) -> Array:
 
     def slide(cell: tuple[Array, Array], salts: Array) -> tuple[tuple[Array, Array], None]:
         row, column = cell
-        row = (row + _hash(column ^ salts[0])) % rows
-        return (row, (column + _hash(row ^ salts[1])) % columns), None
+        row = (row + hashed(column ^ salts[0])) % rows
+        return (row, (column + hashed(row ^ salts[1])) % columns), None
 
     index = jnp.broadcast_to(jnp.arange(size, dtype=jnp.uint32), (count, size))
     salts = fast_random(jax.random.bits)(key, (_FEISTEL_ROUNDS // 2, 2, count, 1), jnp.uint32)
@@ -93,7 +93,7 @@ def permutations(key: Array, count: int, size: int) -> Array:
     return (row * columns + column).astype(jnp.int32)
 
 
-def _hash(bits: Array) -> Array:
+def hashed(bits: Array) -> Array:
     """MurmurHash3's finaliser, less one bit so that adding an index cannot overflow."""
     bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B)
     bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)

@@ -10,6 +10,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from purerl.config.on_policy import ActorCriticConfig
+from purerl.data.minibatches import Batch
 from purerl.data.rollout import Rollout
 from purerl.maths.axes import Replicas, along_first
 from purerl.maths.returns import gae, next_values
@@ -32,8 +33,8 @@ class ValuedRollout(struct.PyTreeNode):
         reward, terminated, truncated: What each step gave.
         value, next_value: Of its observation, and of its next one from before any reset, which is
             0 on termination.
-        next_alive: False once an agent has died. The critic never learns what a dead agent sees,
-            so its values are 0, and what it still earns must be credited in full.
+        next_alive: False if the agent is then dead, or waits for its turn. The critic never
+            learns what it sees, so its values are 0, and what it earns must be credited in full.
         extras: Those of the rollout.
     """
 
@@ -88,12 +89,21 @@ def value_steps(
     return output, ValuedRollout(steps.reward, value, next_value, *ends, next_alive, steps.extras)
 
 
+def samples(
+    steps: Rollout, valued: ValuedRollout, output: Array, target: Target, config: Any
+) -> Batch:
+    """Each step with the critic's `output`, and with its advantage and return in reward units."""
+    advantage, returns, *extras = target(valued, config)
+    batch = Batch(steps.obs, steps.action, steps.log_prob, output, advantage, returns)
+    return batch._replace(extras=dict(*extras))
+
+
 def explained_variance(
     value: Array, returns: Array, alive: Array | None, replicas: Replicas
 ) -> Array:
     """`1 - Var(returns - value) / Var(returns)`, or 0 if the returns do not vary."""
     both = jnp.stack([returns - value, returns], -1)
-    unexplained, total = Moments.empty((2,)).update(both, alive, replicas).variance
+    unexplained, total = Moments.empty((2,)).update(both, alive, replicas, batches=1).variance
     return jnp.where(total > 0, 1 - in_units_of(total, unexplained), 0)
 
 

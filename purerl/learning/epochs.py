@@ -53,6 +53,8 @@ def epochs(
         batch = batch._replace(extras=steps.extras | batch.extras)
         if not steps.carry:
             return as_rows(batch, 2)
+        if batch.carry:
+            return batch
         return batch._replace(done=steps.done, carry=jax.tree.map(lambda x: x[:1], steps.carry))
 
     def on_minibatch(now: PyTree, minibatch: Batch, key: Key) -> tuple[PyTree, Metrics]:

@@ -51,6 +51,7 @@ class AlgorithmState(NamedTuple):
         rollout_state: The environments, and their episodes in progress.
         iterations: How many have run. They are counted only for a schedule or `randomize`.
         noise: The exploration noise that is being held, with `max_noise_repeat`.
+        curriculum: The greatest `progress` that `randomize` has had, which a larger budget keeps.
     """
 
     key: Key
@@ -58,6 +59,7 @@ class AlgorithmState(NamedTuple):
     rollout_state: RolloutState
     iterations: Array | None = None
     noise: HeldNoise | None = None
+    curriculum: Array | None = None
 
 
 def in_environment(method: Method, config: Config, setup: Setup) -> Algorithm:
@@ -99,6 +101,8 @@ def training_loop(method: Method, config: Config, setup: Setup, warmup_policy: A
         key, iteration_key = split(state.key)
         rollout_key, learn_key = split(replicas.own_key(iteration_key))
         progress = 0 if state.iterations is None else state.iterations / config.num_iterations
+        if state.curriculum is not None:
+            state = state._replace(curriculum=jnp.maximum(state.curriculum, progress))
 
         state, steps, episodes = collect(method.policy(state.agent), state, rollout_key, progress)
         agent, metrics = method.learn(state.agent, steps, learn_key)
@@ -117,7 +121,8 @@ def training_loop(method: Method, config: Config, setup: Setup, warmup_policy: A
             noise, policy = hold_noise(
                 noise, policy, aside(key), length, config.max_noise_repeat, env.spec
             )
-        shaped = env.shaped_by(config._at(progress).shaping).at(progress)
+        shaped = env.shaped_by(config._at(progress).shaping)
+        shaped = shaped if state.curriculum is None else shaped.at(state.curriculum)
         envs, steps, episodes = rollout(shaped, policy, state.rollout_state, key, length, replicas)
         agent = method.absorb(state.agent, steps)
         return state._replace(agent=agent, rollout_state=envs, noise=noise), steps, episodes
@@ -138,7 +143,8 @@ def training_loop(method: Method, config: Config, setup: Setup, warmup_policy: A
             holds = config.max_noise_repeat > 1
             return HeldNoise.expired(policy, key, num_envs) if holds else None
 
-        state = AlgorithmState(key, agent, envs, iterations, no_noise(warmup_policy))
+        curriculum = jnp.zeros((), jnp.float32) if env.randomize else None
+        state = AlgorithmState(key, agent, envs, iterations, no_noise(warmup_policy), curriculum)
         if keys is not None:
             # Doing it here spares `step` a branch, which vmap would turn into a copy of the buffer.
             state, _ = jax.lax.scan(warm_up, state, keys[1:])

@@ -44,8 +44,6 @@ class Team(Protocol):
 
     def arrange(self, method_for: Callable[[Setup], Method], setup: Setup) -> Method: ...
 
-    def crediting(self, target: Any, setup: Setup) -> Any: ...
-
 
 def q_network(
     config: Any,

@@ -14,7 +14,8 @@ from purerl.config.building import Algorithm, Setup
 from purerl.config.on_policy import ActorCriticConfig
 from purerl.data.minibatches import Batch
 from purerl.data.rollout import Rollout
-from purerl.learning.advantages import Target, explained_variance, gae_target, value_steps
+from purerl.learning.advantages import Target, explained_variance, gae_target, samples, value_steps
+from purerl.learning.delayed_credit import OpenMoves
 from purerl.learning.epochs import epochs
 from purerl.learning.method import Method, in_environment, wherever_nested
 from purerl.learning.networks import Team, actor_critic_network
@@ -33,7 +34,7 @@ from purerl.policies.normalization import (
     network_input,
     standardize,
 )
-from purerl.types import NO_EXTRAS, Extras, Key, Metrics, PyTree
+from purerl.types import Key, Metrics, Params, PyTree
 
 __all__ = ["ActorCriticState", "Batch", "build", "epochs", "gae_target", "make_parts", "method"]
 
@@ -43,44 +44,47 @@ def learn(
 ) -> tuple[ActorCriticState, Metrics]:
     """Train one network on one rollout."""
     config, network, replicas = parts.config, parts.network, parts.setup.replicas
-    alive, normalizer = steps.obs.alive, agent.statistics.observations
+    normalizer = agent.statistics.observations
     # Observations are normalised as they are read, so that images stay bytes until then.
     as_input = Partial(partial(network_input, network.spec), normalizer)
 
-    agent, steps = follow_rewards(agent, steps, parts)
-    units = agent.statistics.value_units(config)
-    output, valued = value_steps(agent.learner.params, units, steps, network, as_input)
-    advantage, returns, *extras = target(valued, config)
-    agent, output = follow_returns(agent, output, returns, alive, parts)
-    statistics, units = agent.statistics, agent.statistics.value_units(config)
+    def estimated(params: Params, units: Units) -> tuple[OpenMoves | None, Batch, Array]:
+        output, valued = value_steps(params, units, steps, network, as_input)
+        if agent.open_moves is None:
+            return None, samples(steps, valued, output, target, config), valued.value
+        open_moves, batch = agent.open_moves.credited(steps, valued, output, target, config)
+        return open_moves, batch, batch.target - batch.advantage
 
-    def as_batch(advantage: Array, returns: Array, extras: Extras = NO_EXTRAS) -> Batch:
-        advantage = statistics.scaled_advantage(advantage, config)
+    def scaled(batch: Batch) -> Batch:
+        advantage = statistics.scaled_advantage(batch.advantage, config)
         if config.normalize_advantages:
             advantage = standardize(advantage, alive, replicas, config.variance_floor)
-        targets = units.output(returns)
-        return Batch(
-            steps.obs, steps.action, steps.log_prob, output, advantage, targets, extras=extras
-        )
+        return batch._replace(advantage=advantage, target=units.output(batch.target))
 
     def recomputed(learner: TrainState) -> Batch:
-        _, valued = value_steps(learner.params, units, steps, network, as_input)
-        return as_batch(*target(valued, config))
+        return scaled(estimated(learner.params, units)[1])
 
-    batch = as_batch(advantage, returns, *extras)
+    agent, steps = follow_rewards(agent, steps, parts)
+    open_moves, batch, value = estimated(agent.learner.params, agent.statistics.value_units(config))
+    alive, returns = batch.obs.alive, batch.target
+    agent, output = follow_returns(agent, batch.value, returns, alive, parts)
+    statistics, units = agent.statistics, agent.statistics.value_units(config)
+    batch = scaled(batch._replace(value=output))
     refresh = recomputed if config.recompute_advantages else None
     learner, metrics = epochs(update, agent.learner, batch, steps, key, parts, refresh, as_input)
 
     values = ("value", *(f"value/{name}" for name in network.spec.agent_names))
     reported = statistics.reward_units(config)
     metrics |= {name: reported.value(metrics[name]) for name in values if name in metrics}
-    metrics["explained_variance"] = explained_variance(valued.value, returns, alive, replicas)
+    metrics["explained_variance"] = explained_variance(value, returns, alive, replicas)
     if "log_std" in learner.params:
         metrics["policy_std"] = jnp.exp(learner.params["log_std"]).mean()
     # Only now, so that the updates saw the very inputs that the policy acted on.
-    normalizer = normalizer and normalizer.update(network.spec, steps.obs, replicas)
+    normalizer = normalizer and normalizer.update(
+        network.spec, steps.obs, replicas, config.num_iterations
+    )
     statistics = statistics._replace(observations=normalizer)
-    return agent._replace(learner=learner, statistics=statistics), metrics
+    return agent._replace(learner=learner, statistics=statistics, open_moves=open_moves), metrics
 
 
 def is_state(node: PyTree) -> bool:
@@ -137,15 +141,14 @@ def method(
         >>> train = purerl.make_train(OwnPPOConfig(env="CartPole-v1"))
     """
     config = config.resolved(setup)
-    credit = target if team is None else team.crediting(target, setup)
 
     def for_one_network(setup: Setup) -> Method:
         parts = make_parts(config, setup, team)
         return Method(
-            init=partial(_first_state, parts=parts),
+            init=partial(_first_state, parts=parts, target=target),
             policy=partial(_policy, parts=parts),
             absorb=lambda agent, steps: agent,
-            learn=partial(learn, parts=parts, update=update, target=credit),
+            learn=partial(learn, parts=parts, update=update, target=target),
             reads_world=parts.network.global_state_shape is not None,
             warm_start=wherever_nested(is_state, partial(_warm_start, parts=parts)),
         )
@@ -187,15 +190,19 @@ class _ActorCriticParts(Parts):
 
 
 def _policy(agent: ActorCriticState, parts: Parts) -> ActorCriticPolicy:
-    learner, statistics, _ = agent
+    learner, statistics = agent.learner, agent.statistics
     return parts.policy(learner, statistics.observations, statistics.reward_units(parts.config))
 
 
-def _first_state(key: Key, blank: Rollout, parts: Parts) -> ActorCriticState:
+def _first_state(key: Key, blank: Rollout, parts: Parts, target: Target) -> ActorCriticState:
     config, network = parts.config, parts.network
     normalizer = Normalizer.of_config(config, network.spec, network.global_state_shape)
     statistics = Statistics.empty(config, normalizer)
-    return ActorCriticState(parts.init(key), statistics, jnp.zeros_like(blank.reward[0]))
+    agent = ActorCriticState(parts.init(key), statistics, jnp.zeros_like(blank.reward[0]))
+    if not parts.setup.env.has_absent_agents:
+        return agent
+    carry = network.initial_carry(blank.reward.shape)
+    return agent._replace(open_moves=OpenMoves.none(blank, carry, target, config))
 
 
 def _warm_start(

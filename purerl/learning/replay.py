@@ -14,6 +14,7 @@ from purerl.config.building import Setup
 from purerl.config.off_policy import ReplayConfig
 from purerl.data.buffers import Buffer, Source, UniformBuffer, reader_of
 from purerl.data.frames import sharing_frames
+from purerl.data.last_moves import LastMoves
 from purerl.data.n_step import make_batch
 from purerl.data.priorities import PrioritizedBuffer
 from purerl.data.rollout import Rollout
@@ -45,6 +46,7 @@ class ReplayState(NamedTuple):
         normalizer: The running moments of observations, if they are normalised.
         replay, priorities: The replay buffer's two parts.
         rewards: Their running moments, with `normalize_values`.
+        last_moves: If agents may die, where the moves are kept that their later rewards go to.
     """
 
     learner: TrainState
@@ -52,6 +54,7 @@ class ReplayState(NamedTuple):
     replay: PyTree
     priorities: PyTree
     rewards: RewardMoments | None = None
+    last_moves: LastMoves | None = None
 
     def units(self, config: ReplayConfig) -> Units | None:
         return self.rewards and self.rewards.units(config.optimism)
@@ -96,19 +99,21 @@ def from_replay(
             blank = blank._replace(carry=carry)
         blank = blank._replace(explored=blank.terminated if cuts else None)
         rewards = RewardMoments.empty() if config.normalize_values else None
-        return ReplayState(learner, normalizer, *replay_buffer().init(blank), rewards)
+        last_moves = LastMoves.none(blank) if setup.env.has_absent_agents else None
+        return ReplayState(learner, normalizer, *replay_buffer().init(blank), rewards, last_moves)
 
     def policy(agent: ReplayState) -> PyTree:
         return parts.policy(agent.learner, agent.normalizer, agent.units(config))
 
     def absorb(agent: ReplayState, steps: Rollout) -> ReplayState:
-        normalizer = agent.normalizer and agent.normalizer.update(spec, steps.obs, setup.replicas)
+        seen = (spec, steps.obs, setup.replicas, config.num_iterations)
+        normalizer = agent.normalizer and agent.normalizer.update(*seen)
         carry = steps.carry if config._is_recurrent else None
         explored = _explored(policy(agent), steps) if cuts else None
         kept = steps._replace(log_prob=None, carry=carry, value=None, explored=explored)
-        replay, priorities = replay_buffer().add(agent.replay, agent.priorities, kept)
+        agent = _stored(agent, kept, replay_buffer(), config)
         rewards = agent.rewards and _with_rewards(agent.rewards, steps, agent.learner, parts)
-        return ReplayState(agent.learner, normalizer, replay, priorities, rewards)
+        return agent._replace(normalizer=normalizer, rewards=rewards)
 
     def warm_start(agent: ReplayState, earlier: PyTree) -> ReplayState:
         return agent._replace(
@@ -195,6 +200,20 @@ def _buffer_maker(own: OwnBuffer, config: ReplayConfig, setup: Setup) -> Callabl
     return make
 
 
+def _stored(
+    agent: ReplayState, steps: Rollout, buffer: Buffer, config: ReplayConfig
+) -> ReplayState:
+    if agent.last_moves is None or (in_play := steps.obs.alive) is None:
+        replay, priorities = buffer.add(agent.replay, agent.priorities, steps)
+        return agent._replace(replay=replay, priorities=priorities)
+    if config.pools_rewards:  # Those who live carry the whole team's value.
+        in_play = jnp.broadcast_to(in_play.any(-1, keepdims=True), in_play.shape)
+    own = steps._replace(reward=jnp.where(in_play, steps.reward, 0))
+    replay, priorities = buffer.add(agent.replay, agent.priorities, own)
+    last_moves, replay = agent.last_moves.pay(replay, steps, in_play, config.gamma)
+    return agent._replace(replay=replay, priorities=priorities, last_moves=last_moves)
+
+
 def _with_rewards(
     moments: RewardMoments, steps: Rollout, learner: TrainState, parts: Parts
 ) -> RewardMoments:
@@ -203,7 +222,15 @@ def _with_rewards(
         # Each agent learns its share of the team's reward.
         reward, terminated = reward.mean(-1) / reward.shape[-1], terminated[..., 0]
     progress = learner.updates / config.num_updates
-    return moments.update(reward, terminated, None, config.gamma, parts.setup.replicas, progress)
+    return moments.update(
+        reward,
+        terminated,
+        None,
+        config.gamma,
+        parts.setup.replicas,
+        progress,
+        config.num_iterations,
+    )
 
 
 def _explored(policy: PyTree, steps: Rollout) -> Array:

@@ -8,6 +8,7 @@ from jax import Array
 
 from purerl.config.on_policy import ActorCriticConfig
 from purerl.data.rollout import Rollout
+from purerl.learning.delayed_credit import OpenMoves
 from purerl.learning.train_state import Parts, TrainState
 from purerl.maths.returns import running_returns
 from purerl.networks.base import Units
@@ -72,21 +73,25 @@ class ActorCriticState(NamedTuple):
         learner: The train state.
         statistics: The running moments of observations and of returns.
         running_return: Each environment's discounted return so far, for `normalize_rewards`.
+        open_moves: If agents may die or wait for their turn, their moves that await later rewards.
     """
 
     learner: TrainState
     statistics: Statistics
     running_return: Array
+    open_moves: OpenMoves | None = None
 
 
 def follow_rewards(
     agent: ActorCriticState, steps: Rollout, parts: Parts
 ) -> tuple[ActorCriticState, Rollout]:
     """Normalise a rollout's rewards if asked to, and by default fit the critic's units to them."""
-    (learner, statistics, so_far), config, replicas = agent, parts.config, parts.setup.replicas
+    (learner, statistics, so_far, _), config, replicas = agent, parts.config, parts.setup.replicas
     if config.normalize_rewards:
         so_far, each = running_returns(so_far, steps.reward, steps.done, config.gamma)
-        running = statistics.running_returns.update(each, steps.obs.alive, replicas)
+        running = statistics.running_returns.update(
+            each, steps.obs.alive, replicas, config.num_iterations
+        )
         reward = in_units_of(running.std(config.variance_floor), steps.reward)
         if config.reward_clip is not None:
             reward = jnp.clip(reward, -config.reward_clip, config.reward_clip)
@@ -97,9 +102,16 @@ def follow_rewards(
     if isinstance(moments := statistics.returns, RewardMoments):
         progress = learner.updates / config.num_updates
         moments = moments.update(
-            steps.reward, steps.terminated, None, config.gamma, replicas, progress
+            steps.reward,
+            steps.terminated,
+            None,
+            config.gamma,
+            replicas,
+            progress,
+            config.num_iterations,
         )
-    return ActorCriticState(learner, statistics._replace(returns=moments), so_far), steps
+    statistics = statistics._replace(returns=moments)
+    return agent._replace(statistics=statistics, running_return=so_far), steps
 
 
 def follow_returns(
@@ -112,10 +124,12 @@ def follow_returns(
     the scale half of PopArt (van Hasselt et al. 2016, arXiv 1602.07714). The mean is left to move
     the estimates, which speeds learning when the returns drift.
     """
-    (learner, before, _), config = agent, parts.config
+    learner, before, config = agent.learner, agent.statistics, parts.config
     if not config.normalize_values or isinstance(moments := before.returns, RewardMoments):
         return agent, output
-    after = before._replace(returns=moments.update(returns, alive, parts.setup.replicas))
+    after = before._replace(
+        returns=moments.update(returns, alive, parts.setup.replicas, config.num_iterations)
+    )
     params, rate = learner.params, config.learning_rate
     if config.rescale_critic and "critic_output" in params and parts.setup.optimizer is None:
         factor = before.value_units(config).scale / after.value_units(config).scale

@@ -12,12 +12,10 @@ from purerl.data.rollout import Rollout
 from purerl.envs import teams
 from purerl.envs.agent_axis import tile_global_state
 from purerl.kernels.random import split
-from purerl.learning.advantages import Target
 from purerl.learning.method import Method, warm_started, wherever_nested
 from purerl.learning.on_policy import ActorCriticState, is_state
 from purerl.learning.warm_start import part_for
 from purerl.multi_agent.subset import AgentSubset
-from purerl.multi_agent.turns import in_turns
 from purerl.policies.base import Policy
 from purerl.policies.multi_agent import MultiAgentPolicy
 from purerl.types import Key, Metrics, PyTree
@@ -39,9 +37,6 @@ class ParameterSharing:
     agent_ids: bool
     global_critic: bool
     has_replay: bool = False
-
-    def crediting(self, target: Target, setup: Setup) -> Target:
-        return in_turns(target) if setup.env.takes_turns else target
 
     def arrange(self, method_for: Callable[[Setup], Method], setup: Setup) -> Method:
         """The method for all agents, from that for one network.
@@ -117,7 +112,7 @@ def _per_team(
 def _per_agent(method: Method, setup: Setup) -> Method:
     """An actor-critic's method, vmapped over agents. Metrics are logged for each, and as a mean."""
     spec = setup.env.spec
-    axes: PyTree = ActorCriticState(learner=0, statistics=0, running_return=1)  # type: ignore[arg-type]
+    axes: PyTree = ActorCriticState(learner=0, statistics=0, running_return=1, open_moves=1)  # type: ignore[arg-type]
 
     def separable(steps: Rollout) -> Rollout:
         obs, next_obs = (tile_global_state(spec, each, 2) for each in (steps.obs, steps.next_obs))

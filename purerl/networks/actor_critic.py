@@ -9,7 +9,7 @@ from jax import Array
 
 from purerl.envs.spec import Observation
 from purerl.kernels.shared_rows import SharedRows
-from purerl.maths.axes import along_last, as_rows
+from purerl.maths.axes import along_last, as_rows, leading_size
 from purerl.maths.distributions import Distribution, OwnDistribution, over_actions
 from purerl.networks import modes
 from purerl.networks.base import Network, check_output
@@ -120,7 +120,8 @@ class ActorCritic(Network, kw_only=True):
 
     def _for_each_agent(self, rows: Features, tower: str, batch: Shape) -> Features:
         """Append the agents' ids, and repeat the global state's one row for each."""
-        if self.agent_axis and tower == "critic" and self.global_state_shape is not None:
+        is_shared = self.agent_axis and tower == "critic" and self.global_state_shape is not None
+        if is_shared and leading_size(rows) != math.prod(batch):
             if getattr(rows, "ndim", None) == 2:
                 return SharedRows(rows, batch[-1], self.agent_ids)
             rows = jnp.repeat(rows, batch[-1], 0)

@@ -57,7 +57,14 @@ class Memory(nn.Module):
 
     @nn.compact
     def read(self, carry: Array, rows: Array, done: Array | None = None) -> tuple[Array, Array]:
-        """What `__call__` gives, and the cell's outputs, which have the same leading axes."""
+        """What `__call__` gives, and the cell's outputs, which have the same leading axes.
+
+        A sequence's `carry` may be `[2, *batch, width]`: the states before its first two steps. The
+        second is read only where the first step ends an episode.
+        """
+        second = None
+        if done is not None and carry.ndim > done.ndim:
+            carry, second = carry
         batch = carry.shape[:-1]
         ends = jnp.zeros((1, *batch), bool) if done is None else done
         carry, ends = carry.reshape(math.prod(batch), -1), ends.reshape(len(ends), -1)
@@ -76,8 +83,15 @@ class Memory(nn.Module):
         if done is None:  # Acting needs no loop, and an exported policy is plainer without one.
             last = clearing(carry, (steps[0][0], ends[0]))[1]
             states, outputs = jax.tree.map(lambda leaf: leaf[None], last)
-        else:
+        elif second is None:
             states, outputs = jax.lax.scan(clearing, carry, steps)[1]
+        else:
+
+            def restarting(state: Array, now: PyTree) -> tuple[Array, PyTree]:
+                restarts = (now[1] == 1) & ends[0, :, None]
+                return clearing(jnp.where(restarts, second.reshape(state.shape), state), now[0])
+
+            states, outputs = jax.lax.scan(restarting, carry, (steps, jnp.arange(len(done))))[1]
         if self.cell is not None:
             outputs, losses = outputs
             for name, values in losses.items():

@@ -4,6 +4,7 @@ No absolute constant meets the data unless a `variance_floor` is given, so data 
 by a power of two standardises to the very same numbers.
 """
 
+import math
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -14,6 +15,7 @@ from jax.typing import ArrayLike
 from purerl.envs.interface import PRIVILEGED_KEY, WORLD_KEY
 from purerl.envs.spec import Field, Observation, Spec, encoded
 from purerl.envs.task import Task
+from purerl.kernels.random import hashed
 from purerl.maths.axes import ONE_DEVICE, Replicas, along_first, along_last
 from purerl.networks.base import Units
 from purerl.types import PyTree, Shape
@@ -28,6 +30,8 @@ _LARGEST_ERROR = 5
 _LEAST_SCALE = 0.01
 # From this share of a run on, the units stand still, so that a falling rate can catch up with them.
 _SETTLED = 0.7
+# After more batches than this, one batch's pull on a mean may be lost to rounding.
+_FEW_BATCHES = 2**16
 
 
 class Moments(NamedTuple):
@@ -49,10 +53,13 @@ class Moments(NamedTuple):
         mean, std = (along_last(each, values) for each in (self.mean, self.std(variance_floor)))
         return in_units_of(std, values - mean)
 
-    def update(self, batch: Array, counts: Array | None, replicas: Replicas) -> "Moments":
+    def update(
+        self, batch: Array, counts: Array | None, replicas: Replicas, batches: float = math.inf
+    ) -> "Moments":
         """Add a batch, which may have any leading axes (Chan et al. 1979).
 
-        `counts` says how many times each sample counts, which may be none.
+        `counts` says how many times each sample counts, which may be none. `batches` is how many
+        there will be in all.
         """
         samples = batch.reshape(-1, *self.mean.shape)
         weights = jnp.ones(len(samples)) if counts is None else counts.reshape(-1)
@@ -67,11 +74,12 @@ class Moments(NamedTuple):
         variance = average((samples - mean[None]) ** 2)
         new = count / jnp.maximum(self.samples + count, 1)
         shift = mean - self.mean
-        return Moments(
-            self.samples + count,
-            self.mean + new * shift,
-            (1 - new) * self.variance + new * variance + new * (1 - new) * shift**2,
-        )
+        pooled = (1 - new) * self.variance + new * variance + new * (1 - new) * shift**2
+        if batches > _FEW_BATCHES:
+            change = new * (variance + (1 - new) * shift**2 - self.variance)
+            pooled = jnp.where(new == 1, variance, _added(self.variance, change, self.samples))
+        mean = _added(self.mean, new * shift, self.samples, batches)
+        return Moments(self.samples + count, mean, pooled)
 
 
 class Range(NamedTuple):
@@ -94,7 +102,9 @@ class Range(NamedTuple):
         low, high = (along_last(each, values) for each in (self.low, self.high))
         return in_units_of(high - low, values - low)
 
-    def update(self, batch: Array, counts: Array | None, replicas: Replicas) -> "Range":
+    def update(
+        self, batch: Array, counts: Array | None, replicas: Replicas, batches: float = 0
+    ) -> "Range":
         counted = jnp.ones(batch.shape[:-3], bool) if counts is None else counts > 0
         mask, shape = along_first(counted, batch), self.low.shape
         axes = [axis for axis in range(batch.ndim) if axis != batch.ndim - len(shape)]
@@ -156,6 +166,7 @@ class RewardMoments(NamedTuple):
         gamma: ArrayLike,
         replicas: Replicas = ONE_DEVICE,
         progress: ArrayLike = 0,
+        batches: float = math.inf,
     ) -> "RewardMoments":
         """Add steps, of which `counts` may mask some. `progress` is the share of the run done."""
         decay = jnp.where(terminated, 1, _decay(gamma))
@@ -164,10 +175,11 @@ class RewardMoments(NamedTuple):
         added, earned = replicas.sum((decay.sum(), reward.sum()))
         horizons = self.horizons + added
         weight = jnp.less(progress, _SETTLED) / jnp.where(horizons == 0, 1, horizons)
-        mean = self.mean + weight * (earned - added * self.mean)
+        mean = _added(self.mean, weight * (earned - added * self.mean), horizons, batches)
         # Computed twice, it may round differently, and then its maximum's derivative is NaN.
         error = jax.lax.optimization_barrier(reward - decay * mean)
-        variance = self.variance + weight * (replicas.sum((error**2).sum()) - added * self.variance)
+        change = weight * (replicas.sum((error**2).sum()) - added * self.variance)
+        variance = _added(self.variance, change, horizons, batches)
         largest = jnp.maximum(self.largest, replicas.max(abs(error).max()))
         return RewardMoments(horizons, mean, variance, largest)
 
@@ -176,13 +188,26 @@ def standardize(
     values: Array, mask: Array | None, replicas: Replicas, variance_floor: ArrayLike | None = None
 ) -> Array:
     """Mean 0 and variance 1. A lone value stays as it is, since centring would erase it."""
-    moments = Moments.empty().update(values, mask, replicas)
+    moments = Moments.empty().update(values, mask, replicas, batches=1)
     return jnp.where(moments.samples > 1, moments.standardize(values, variance_floor), values)
 
 
 def in_units_of(scale: Array, values: Array) -> Array:
     """`values / scale`. Where the scale is 0, any value but 0 counts as one unit."""
     return jnp.where(scale == 0, jnp.sign(values), values / jnp.where(scale == 0, 1, scale))
+
+
+def _added(total: Array, change: Array, count: Array, batches: float = math.inf) -> Array:
+    """`total + change`. In a long run it is rounded at random, so that small changes still add up.
+
+    The randomness is a hash of `count`, and of the digits of `change`, which no power of two moves.
+    """
+    if batches <= _FEW_BATCHES:
+        return total + change
+    fixed = jax.lax.stop_gradient((count, change, abs(total)))
+    salt, digits = (jax.lax.bitcast_convert_type(each, jnp.uint32) for each in fixed[:2])
+    noise = hashed(salt ^ hashed(digits << 9)) / 2.0**31 - 0.5
+    return total + (change + jnp.where(change == 0, 0, noise * jnp.spacing(fixed[2])))
 
 
 def _decay(gamma: ArrayLike) -> Array:
@@ -245,10 +270,18 @@ class Normalizer(NamedTuple):
         settings = (config.observation_clip, config.variance_floor, config.image_scaling)
         return cls.empty(spec, global_state_shape, *settings, config.normalize_keys)
 
-    def update(self, spec: Spec, raw: Observation, replicas: Replicas = ONE_DEVICE) -> Self:
+    def update(
+        self,
+        spec: Spec,
+        raw: Observation,
+        replicas: Replicas = ONE_DEVICE,
+        batches: float = math.inf,
+    ) -> Self:
         obs = network_input(spec, None, raw)
         pairs = zip(self.features, jax.tree.leaves(obs.features), strict=True)
-        features = tuple(own and own.update(leaf, obs.alive, replicas) for own, leaf in pairs)
+        features = tuple(
+            own and own.update(leaf, obs.alive, replicas, batches) for own, leaf in pairs
+        )
         if self.global_state is None or obs.global_state is None:
             return self._replace(features=features)
         # A global state counts once for each living agent that reads it.
@@ -256,7 +289,7 @@ class Normalizer(NamedTuple):
         readers = None if obs.alive is None else obs.alive.reshape(states, -1).sum(1)
         return self._replace(
             features=features,
-            global_state=self.global_state.update(obs.global_state, readers, replicas),
+            global_state=self.global_state.update(obs.global_state, readers, replicas, batches),
         )
 
     def with_moments_of(self, earlier: PyTree) -> Self:

@@ -12,10 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import purerl
 from benchmarks.games import judging
-from purerl.algorithms import ppo, selfplay
+from purerl.algorithms import selfplay
 from purerl.cli import main
-from purerl.learning.advantages import ValuedRollout
-from purerl.multi_agent.turns import in_turns
 from tests.toys import KEY, assert_same, on, quickly, small, team
 
 GAME = judging.RockPaperScissors()
@@ -57,18 +55,6 @@ def test_a_player_learns_from_its_own_moves_and_all_that_they_lead_to(algorithm)
     expected = [1 + 5 + 25 + 125 + 625, 1 + 1 + 0.75 + 0.5, 2 + 1.5 + 1, 1000 + 5000, 4]
     assert_allclose([metrics[f"move{t}"][0] for t in range(5)], expected, rtol=1e-5)
     assert metrics["moves"] == 5
-
-
-def test_a_move_bootstraps_from_the_players_next_one_unless_that_is_cut_off():
-    # It moves at steps 0 and 2, where its values are 3 and 8. The rollout ends while it waits.
-    never, next_is_own = jnp.zeros(4, bool), jnp.array([0, 1, 0, 0], bool)
-    values = jnp.array([3.0, 0, 8, 0]), jnp.array([0.0, 8, 0, 0])
-    steps = ValuedRollout(jnp.array([1.0, 2, 50, 50]), *values, never, never, next_is_own)
-    config = purerl.PPOConfig(gamma=0.5, gae_lambda=0.9)
-    advantage, returns = in_turns(ppo.target)(steps, config)
-    assert (returns[0], advantage[2]) == (1 + 0.5 * 2 + 0.25 * 8, 0)
-    ended = steps._replace(terminated=never.at[3].set(True))
-    assert in_turns(ppo.target)(ended, config)[1][2] == 50 + 25
 
 
 def test_q_learners_refuse_a_turn_based_game():
@@ -215,7 +201,7 @@ def test_a_tournaments_payoffs_and_ratings_by_hand():
 @pytest.mark.parametrize(
     "options", [{}, {"num_quantiles": 4, "n_step": 2}, {"share_parameters": False}]
 )
-def test_each_independent_q_learner_values_its_own_rewards_until_it_dies(options, optimized):
+def test_each_independent_q_learner_values_its_own_rewards_also_after_its_death(options, optimized):
     env = team(lambda actions: (3.0, -1.0), dies_at=1, limit=3)
     observe = env.get_obs
     env.get_obs = lambda state: observe(state.replace(time=0 * state.time, secret=0 * state.secret))
@@ -224,4 +210,4 @@ def test_each_independent_q_learner_values_its_own_rewards_until_it_dies(options
         dict.fromkeys("ab", np.zeros(2))
     )
     assert_allclose(values["b"], 3 / (1 - 0.5), atol=0.15)
-    assert_allclose(values["a"], -1.5 if "n_step" in options else -1, atol=0.15)
+    assert_allclose(values["a"], -1 - 0.5 - 0.25, atol=0.15)

@@ -140,3 +140,21 @@ def test_simple_spread_passes_the_check():
 def test_bad_input(env, message):
     with pytest.raises(ValueError, match=message):
         load_task(env)
+
+
+def test_an_agent_that_is_truncated_before_the_others_bootstraps():
+    class Early(Pair):
+        def step(self, actions):
+            obs, rewards, died, stopped, infos = super().step(actions)
+            return obs, rewards, {}, {name: died[name] or stopped[name] for name in died}, infos
+
+    class ValueOfFour:
+        def predict(self, params, obs, *_):
+            return Prediction(None, jax.numpy.full(obs.alive.shape, 4.0), {})
+
+    rollout, _ = rollout_of(lambda: Early(dies_at=1, limit=2), 2, num_envs=1)
+    assert rollout.obs.alive[:, 0].tolist() == [[True, True], [False, True]]
+    unchanged = jax.tree_util.Partial(lambda obs: obs)
+    _, valued = value_steps({}, Units(0, 1), jax.device_put(rollout), ValueOfFour(), unchanged)
+    assert valued.next_value[:, 0].tolist() == [[4, 4], [0, 4]]
+    assert valued.continues[0, 0].tolist() == [False, True]

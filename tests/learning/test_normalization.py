@@ -1,5 +1,6 @@
 """Running statistics against hand arithmetic."""
 
+import jax
 import jax.numpy as jnp
 import pytest
 from numpy.testing import assert_allclose
@@ -62,3 +63,17 @@ def test_each_channel_of_an_image_runs_from_zero_to_one():
     images = jnp.array([[[[10.0, 0], [30, 0]]], [[[20, 0], [20, 255]]], [[[99, 999], [-9, 0]]]])
     seen = Range.empty(2).update(images, jnp.array([True, True, False]), ONE_DEVICE)
     assert seen.standardize(images[:2]).tolist() == [[[[0, 0], [1, 0]]], [[[0.5, 0], [0.5, 1]]]]
+
+
+@pytest.mark.parametrize("unit", [1, 2.0**-30])
+def test_running_moments_go_on_after_very_many_samples(unit):
+    """Each batch moves the mean by a sixteenth of what float32 can show."""
+    before, batches = 2**24, 2**14
+    first = Moments(jnp.float32(before), jnp.float32(1000 * unit), jnp.float32(unit**2))
+    batch = unit * (1001 + jnp.tile(jnp.array([1.0, -1]), 32))
+    moments = jax.lax.fori_loop(
+        0, batches, lambda _, now: now.update(batch, None, ONE_DEVICE), first
+    )
+    share = 64 * batches / (before + 64 * batches)
+    assert moments.mean / unit - 1000 == pytest.approx(share, rel=0.1)
+    assert moments.variance / unit**2 - 1 == pytest.approx(share * (1 - share), rel=0.1)

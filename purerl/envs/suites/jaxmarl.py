@@ -40,6 +40,9 @@ class JaxMarlEnv(Env):
         _check(source, params)
         self.source, self.agents = source, list(source.agents)
         self._built_in = type(source).__module__.startswith("jaxmarl.environments")
+        envs = library().environments
+        immortal = (envs.SimpleMPE, envs.Overcooked, envs.OvercookedV2, envs.CoinGame)
+        self.agents_may_die = not (self._built_in and isinstance(source, immortal))
         self.action_space = {agent: source.action_space(agent) for agent in self.agents}
         self.observation_space = None if _extends_a_built_in(source) else self._declared_spaces()
 

@@ -68,6 +68,7 @@ class _Seen(NamedTuple):
     infos: Mapping[str, Any]
     alive: Collection[str]
     state: np.ndarray | None
+    truncated: Collection[str] = ()  # Those that a limit stopped while others play on.
 
 
 class _Copies:
@@ -109,6 +110,7 @@ class _Copies:
             name: values.rewards([each.get(name, 0) for each in rewards]) for name in self.agents
         }
         info = values.scalars([_joined(each.infos, self.agents) for each in now])
+        cut = {name: np.array([name in each.truncated for each in now]) for name in self.agents}
         terminated = np.array([not each.alive for each in now])
         # These are copied before any reset, as an environment may reuse its arrays.
         obs = final_obs = self._observed(now)
@@ -117,7 +119,8 @@ class _Copies:
                 now[row] = self._start(self.copies[row])
             obs = self._observed(now)
         truncated = np.array(ended) & ~terminated
-        return Step(obs, None, reward, terminated, truncated, info, final_obs=final_obs)
+        step = Step(obs, None, reward, terminated, truncated, info, final_obs=final_obs)
+        return step._replace(truncated_agents=cut)
 
     def render(self) -> np.ndarray:
         with pictures.without_a_screen():
@@ -130,7 +133,7 @@ class _Copies:
     def _observed(self, rows: Sequence[_Seen]) -> HostObservation:
         features, legal, alive = {}, {}, {}
         for name, space in self.observation_space.items():
-            if any(name in row.alive and name not in row.obs for row in rows):
+            if any(name in {*row.alive, *row.truncated} and name not in row.obs for row in rows):
                 raise ValueError(
                     f"env gave no observation for {name!r}, who is in play or was only truncated; "
                     "return one for each such agent, also in an episode's last step"
@@ -153,11 +156,13 @@ class _Copies:
         self, env: Any, action: Mapping[str, PyTree]
     ) -> tuple[_Seen, Mapping[str, Any], bool]:
         """What was seen, the rewards, and whether the episode ended."""
-        obs, rewards, died, stopped, infos = env.step({name: action[name] for name in env.agents})
+        acting = {name: action[name] for name in env.agents}
+        obs, rewards, died, stopped, infos = env.step(acting)
         playing = {name for name in env.agents if not (died.get(name) or stopped.get(name))}
-        # When the episode ends, those that the clock stopped bootstrap, and the dead do not.
-        alive = playing or {name for name in stopped if stopped[name] and not died.get(name)}
-        return _Seen(obs, infos, alive, _state_of(env)), rewards, not playing
+        # Those that a limit stopped bootstrap, and the dead do not.
+        cut = {name for name in acting if stopped.get(name) and not died.get(name)}
+        seen = _Seen(obs, infos, playing or cut, _state_of(env), cut if playing else ())
+        return seen, rewards, not playing
 
 
 class _InTurns(_Copies):
@@ -175,11 +180,10 @@ class _InTurns(_Copies):
         env.step(action[env.agent_selection])
         rewards, died, stopped = dict(env.rewards), env.terminations, env.truncations
         if all(died[name] or stopped[name] for name in env.agents):
-            return (
-                self._seen_by(env, {name for name in env.agents if not died[name]}),
-                rewards,
-                True,
-            )
+            # Only at a limit is anyone left to move.
+            left = [name for name in env.agents if not died[name]]
+            mover = [env.agent_selection] if env.agent_selection in left else left[:1]
+            return self._seen_by(env, mover), rewards, True
         while env.terminations[env.agent_selection] or env.truncations[env.agent_selection]:
             env.step(None)  # An agent that has left takes one more turn, to be removed.
         return self._seen_by(env, {env.agent_selection}), rewards, False
