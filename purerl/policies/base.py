@@ -168,7 +168,10 @@ class Policy(struct.PyTreeNode):
         save_policy(self, path)
 
     def export(self, path: StrPath, *, agent: str | None = None) -> None:
-        """Write the greedy policy as a program that maps a batch of any size to actions.
+        """Write the policy as a program that maps a batch of any size to actions.
+
+        They are greedy, unless it is a mixed strategy, such as self-play's. That one's program
+        samples from an input of standard normal noise, and also gives the probabilities.
 
         Args:
             path: The file. One that ends in .onnx is ONNX, which needs the `onnx` extra and runs
@@ -182,6 +185,8 @@ class Policy(struct.PyTreeNode):
             >>> program.call(np.zeros((32, 4), np.float32)).shape
             (32,)
         """
+        from purerl.policies.exporting import export_policy  # It imports this class's children.
+
         self.check_single()
         export_policy(self, path, agent)
 

@@ -22,7 +22,6 @@ from purerl.policies.base import Actor, Decision, Policy
 from purerl.policies.functions import FunctionPolicy
 from purerl.policies.pools import PolicyPool
 from purerl.policies.random import RandomPolicy
-from purerl.storage.files import StrPath
 from purerl.types import Carry, Features, Key, PyTree, Shape
 
 RANDOM = "random"
@@ -158,19 +157,6 @@ class MultiAgentPolicy(Policy):
         if isinstance(obs, Mapping) and not any(obs.keys() & self.agents[name] for name in carry):
             return self.step(carry, obs, key, legal)[1]
         return super().act(obs, key, legal)
-
-    def export(self, path: StrPath, *, agent: str | None = None) -> None:
-        """One agent's program holds only the member that acts for it."""
-        own = [self.policies[name] for name, agents in self.agents.items() if agent in agents]
-        if own and isinstance(own[0], Policy):
-            return own[0].export(path, agent=agent)
-        is_drawn = any(isinstance(own, PolicyPool | RandomPolicy) for own in self.members.values())
-        if is_drawn or self.without_policy():
-            raise ValueError(
-                "this policy's frozen agents are a pool, play at random or were not stored; export "
-                "an agent that learned, with agent=NAME (--agent)"
-            )
-        return super().export(path, agent=agent)
 
     def step(
         self, carry: Carry, obs: Features, key: Key | None = None, legal: PyTree = None

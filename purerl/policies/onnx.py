@@ -14,7 +14,8 @@ from jax.interpreters import partial_eval
 
 from purerl.envs.extras import require
 
-_ROWS_TO_CHECK = 11
+# Before it, operators such as Softmax meant something else than jax2onnx assumes.
+_LOWEST_OPSET = 13
 
 
 @contextlib.contextmanager
@@ -29,9 +30,19 @@ def _restoring_jax() -> Iterator[None]:
 
 
 @_restoring_jax()
-def to_onnx(function: Callable[..., Mapping[str, Array]], inputs: Mapping[str, Any]) -> bytes:
-    """`function` takes the `inputs`, which are shapes by name, and gives its outputs by name."""
-    converter, runtime = require("jax2onnx", "onnx"), require("onnxruntime", "onnx")
+def to_onnx(
+    function: Callable[..., Mapping[str, Array]],
+    example: Mapping[str, np.ndarray],
+    check: Callable[[list[np.ndarray]], None],
+) -> bytes:
+    """The model in the lowest opset in which its outputs for the batch `example` pass `check`.
+
+    `function` takes one row of each of those inputs, and gives its outputs by name.
+    """
+    converter, runtime, onnx = (
+        require(name, "onnx") for name in ("jax2onnx", "onnxruntime", "onnx")
+    )
+    inputs = {name: jax.ShapeDtypeStruct(own.shape[1:], own.dtype) for name, own in example.items()}
     names: list[str] = []
 
     def in_order(*rows: Array) -> list[Array]:
@@ -45,36 +56,38 @@ def to_onnx(function: Callable[..., Mapping[str, Array]], inputs: Mapping[str, A
     folded = jax.ensure_compile_time_eval()(partial(_inlined, nested))
     flat = jax.make_jaxpr(folded)(*inputs.values())
     needed, _ = partial_eval.dce_jaxpr(flat.jaxpr, [True] * len(names), instantiate=True)
+    if any(equation.primitive.name.startswith("random_") for equation in needed.eqns):
+        raise ValueError(
+            "a module of your own samples with a JAX key, which jax2onnx cannot convert; have your "
+            "actor return logits or means, or export to JAX's own format, as policy.jax"
+        )
     program = jax.vmap(lambda *rows: jax.core.eval_jaxpr(needed, flat.consts, *rows))
     batches = [jax.ShapeDtypeStruct(("batch", *row.shape), row.dtype) for row in inputs.values()]
-    try:
-        model = converter.to_onnx(
-            program, batches, model_name="policy", input_names=list(inputs), output_names=names
-        ).SerializeToString()
-        _check_agrees(runtime.InferenceSession(model), jax.vmap(in_order), inputs)
-    except Exception as error:  # The converter and the runtime each raise many kinds.
-        raise ValueError(
-            f"jax2onnx cannot convert this policy ({str(error).strip()[:300]}); replace that "
-            "operation in your network, or export to JAX's own format, as policy.jax"
-        ) from error
-    return model
-
-
-def _check_agrees(
-    session: Any, program: Callable[..., list[Array]], inputs: Mapping[str, Any]
-) -> None:
-    """Loosely, and in most rows, since random inputs may be extreme and choices may be ties."""
-    draw = np.random.default_rng(0).uniform
-    batch = {
-        name: draw(0, 2, (_ROWS_TO_CHECK, *row.shape)).astype(row.dtype)
-        for name, row in inputs.items()
-    }
-    with jax.default_matmul_precision("highest"):
-        expected = jax.jit(program)(*batch.values())
-    for got, wanted in zip(session.run(None, batch), expected, strict=True):
-        is_close = got.shape == wanted.shape and np.isclose(got, wanted, 1e-3, 1e-3, equal_nan=True)
-        if np.mean(is_close) < 0.8:
-            raise ValueError("its model gives other outputs than the policy")
+    errors = []
+    for opset in range(_LOWEST_OPSET, onnx.defs.onnx_opset_version() + 1):
+        try:
+            model = converter.to_onnx(
+                program,
+                batches,
+                model_name="policy",
+                opset=opset,
+                input_names=list(inputs),
+                output_names=names,
+            )
+            # A runtime also refuses a file format that is newer than it knows.
+            model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import, True)
+            onnx.checker.check_model(model)
+            content = model.SerializeToString()
+            check(runtime.InferenceSession(content).run(None, dict(example)))
+            return content
+        except Exception as error:  # The converter and the runtime each raise many kinds.
+            errors.append(error)
+    # The first may blame only an old opset, and the last only a runtime that lacks the newest.
+    cause = errors[len(errors) // 2]
+    raise ValueError(
+        f"jax2onnx cannot convert this policy ({str(cause).strip()[:300]}); replace that "
+        "operation in your network, or export to JAX's own format, as policy.jax"
+    ) from cause
 
 
 def _inlined(program: ClosedJaxpr, *arguments: Array) -> list[Array]:

@@ -17,6 +17,7 @@ import purerl
 from purerl.algorithms import CONFIGS
 from purerl.cli import main
 from purerl.envs.spec import path_name
+from tests.storage import test_exports as toys
 from tests.toys import KEY, SEVERAL_AGENTS, quickly, small
 
 pytestmark = pytest.mark.suites
@@ -138,9 +139,17 @@ def test_the_model_acts_as_the_policy_does_in_a_batch_of_any_size(case, tmp_path
     for rows in (1, 7):
         (obs, legal), carry = some_inputs(policy, task, rows), policy.initial_carry(rows)
         for _ in range(2):
-            got = run(session, obs=obs, legal=legal, carry=flat(carry) if carry else None)
+            probs = None
+            if getattr(policy, "is_mixed", False):
+                each = policy.distribution(obs, legal, carry)
+                probs = {name: own.probs for name, own in each.items()}
+            noise = jax.tree.map(np.zeros_like, probs)
+            got = run(
+                session, obs=obs, legal=legal, noise=noise, carry=flat(carry) if carry else None
+            )
             carry, action = policy.step(carry, obs, legal=legal)
-            expected = named("action", action) | ({"next_carry": flat(carry)} if carry else {})
+            expected = named("action", action) | named("probs", probs)
+            expected |= {"next_carry": flat(carry)} if carry else {}
             assert list(got) == list(expected)
             for name, values in expected.items():
                 assert (got[name].shape, got[name].dtype) == (values.shape, values.dtype)
@@ -153,6 +162,55 @@ def test_one_agent_is_exported_alone(tmp_path):
     obs, _ = some_inputs(policy, task, 9)
     got = run(session_of(tmp_path / "agent.onnx"), obs=obs["agent_0"])
     assert got["action"].tolist() == policy.act(obs)["agent_0"].tolist()
+
+
+@pytest.mark.parametrize("sharing", toys.SHARING)
+def test_every_agent_acts_as_in_the_whole_however_weights_are_shared(sharing, tmp_path):
+    env = toys.Unequal(Box(-9, 9, (1,)), Box(-9, 9, (2,)))
+    policy, obs = toys.any_policy("ippo", env, **toys.SHARING[sharing]), toys.observations(5)
+    for agent in ("a_1", "b_0"):
+        policy.export(tmp_path / "agent.onnx", agent=agent)
+        got = run(session_of(tmp_path / "agent.onnx"), obs=obs[agent])
+        assert_allclose(got["action"], policy.act(obs)[agent], atol=1e-5)
+
+
+def test_a_mixed_strategy_samples_with_a_mask_memory_and_amounts(tmp_path):
+    env, rows = toys.Unequal(toys.MIXED, Discrete(4), {"a": 3, "b": 4}), 20_000
+    policy = toys.any_policy("selfplay", env, recurrent_size=2)
+    policy = toys.with_outputs(policy, [*np.log(toys.STRATEGY), 9, 0.1])
+    policy = policy.replace(params=policy.params | {"log_std": jnp.log(jnp.array([0.02]))})
+    policy.export(tmp_path / "agent.onnx", agent="a_1")
+    noise, legal = toys.normal(rows, 4), np.tile([False, True, True], (rows, 1))
+    given = {"obs": np.ones((rows, 1)), "legal": legal, "noise": noise}
+    got = run(session_of(tmp_path / "agent.onnx"), **given, carry=np.zeros((rows, 12)))
+    assert list(got) == ["action/amount", "action/choice", "probs", "next_carry"]
+    assert_allclose(got["probs"][0], [0, 39 / 71, 32 / 71], atol=1e-6)
+    assert_allclose(toys.shares(got["action/choice"] - 1), [0, 39 / 71, 32 / 71], atol=0.01)
+    assert_allclose(got["action/amount"][:, 0], 50 * (np.tanh(0.1) + 0.02 * noise[:, 3]), atol=1e-5)
+
+
+@pytest.mark.parametrize(("algorithm", "count"), [("ippo", 3), ("iql", 12)])
+def test_an_observation_that_is_not_finite_gives_a_legal_action(algorithm, count, tmp_path):
+    env = toys.Unequal(Discrete(count), Discrete(count), {"a": count, "b": count})
+    policy = toys.any_policy(algorithm, env, normalize_observations=False)
+    policy.export(tmp_path / "agent.onnx", agent="b_0")
+    obs, legal = np.full((3, 3), [[np.nan], [np.inf], [-np.inf]]), np.eye(count)[[2, 1, 2]]
+    got = run(session_of(tmp_path / "agent.onnx"), obs=obs, legal=legal)
+    assert got["action"].tolist() == [2, 1, 2]
+
+
+def test_sampling_from_a_distribution_of_ones_own_is_refused(tmp_path):
+    policy = toys.any_policy("a2c", "CartPole-v1", {"network": {"actor": toys.Tossing()}})
+    with pytest.raises(ValueError, match="have your actor return logits"):
+        policy.replace(is_mixed=True).export(tmp_path / "policy.onnx")
+
+
+def test_a_plain_policy_needs_only_opset_13_and_its_file_format(tmp_path):
+    import onnx
+
+    toys.any_policy("ppo", "CartPole-v1").export(tmp_path / "policy.onnx")
+    model = onnx.load(tmp_path / "policy.onnx")
+    assert ([each.version for each in model.opset_import], model.ir_version) == ([13], 7)
 
 
 def test_the_manuals_loop_runs_the_commands_export_without_jax(tmp_path, monkeypatch):
