@@ -160,7 +160,7 @@ def checked_actor(policy: Any, task: Task) -> Actor:
     if isinstance(policy, Mapping):
         return for_all_agents(task, policy)
     if isinstance(policy, Policy):
-        policy._check_fits(task)
+        policy = policy._fitted_to(task, task.spec.agent_names)
     if isinstance(policy, MultiAgentPolicy):
         policy.check_acts_for(task.spec.agent_names)
     if callable(policy) and not hasattr(policy, "act") and not isinstance(policy, Actor):

@@ -1,8 +1,8 @@
 """What every policy offers."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +18,8 @@ from purerl.kernels.random import as_key, split
 from purerl.networks.base import Network
 from purerl.policies.arguments import as_arrays, check_finite, check_has_mask, read_observation
 from purerl.policies.distribution import ActionDistribution
-from purerl.policies.exporting import export_policy
 from purerl.policies.normalization import Normalizer
+from purerl.policies.recasting import recast
 from purerl.policies.saving import save_policy
 from purerl.storage.files import StrPath
 from purerl.types import Carry, Features, Key, Params, PyTree, Shape
@@ -232,21 +232,34 @@ class Policy(struct.PyTreeNode):
                 "jax.tree.map(lambda x: x[0], policy), or use jax.vmap"
             )
 
-    def _check_fits(self, task: Task, argument: str = "the policy") -> None:
+    def _fitted_to(self, task: Task, agents: Sequence[str], argument: str = "the policy") -> Self:
+        """As it acts for those of the task's agents, which may be others than it was trained on."""
         self.check_single()
         fix = "pass the environment and env_kwargs that it was trained with"
-        if not self.spec.reads(task.spec):
+        with jax.ensure_compile_time_eval():
+            policy = self if self.spec.reads(task.spec) else recast(self, task.spec, agents)
+        if policy is None or not policy.spec.reads(task.spec):
+            if (
+                self.spec.agents
+                and task.spec.agents
+                and self.spec.agent_names != task.spec.agent_names
+            ):
+                fix += (
+                    ". Other agents need the same spaces, and a shared network that was trained "
+                    "with agent_ids=False"
+                )
             raise ValueError(
                 f"{argument} was trained for {self.spec}, but env {task.name} has {task.spec}; "
                 + fix
             )
         with jax.ensure_compile_time_eval():
-            within = self._acts_within(task)
+            within = policy._acts_within(task)
         if not is_traced(within) and not within:
             raise ValueError(
                 f"{argument} takes actions outside those of env {task.name}, which are "
                 f"{shown(task.env.action_space)}; {fix}"
             )
+        return policy
 
     def _acts_within(self, task: Task) -> Array:
         """Whether its actions lie within the task's bounds, given that their shapes fit."""

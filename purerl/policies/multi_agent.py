@@ -264,7 +264,7 @@ def _checked(policy: Any, task: Task, agents: Agents, argument: str) -> Actor:
                 f"object with act(obs, key), a function, or {RANDOM!r}; got {fields.shown(policy)}"
             )
         return ScriptedPolicy(own, policy)
-    policy._check_fits(task, argument)
+    policy = policy._fitted_to(task, agents, argument)
     if isinstance(policy, MultiAgentPolicy):
         policy.check_acts_for(agents)
     return policy
