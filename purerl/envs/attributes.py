@@ -34,3 +34,10 @@ def replaced(env: Any, values: Mapping[str, Any], link: str = "") -> Any:
         vars(copy)[name] = types.MethodType(value.__func__, copy) if is_bound else value
     vars(copy).update({link: replaced(own[link], values, link)} if link in own else values)
     return copy
+
+
+def around(env: Any, inner: Any, link: str) -> Any:
+    """A shallow copy of its wrappers, in which `inner` is the innermost."""
+    if link not in vars(env):
+        return inner
+    return replaced(env, {link: around(vars(env)[link], inner, link)})

@@ -1,7 +1,10 @@
 """Domain randomisation: an environment whose parameters are drawn anew for each episode."""
 
 import inspect
+import pickle
+import random
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,9 +14,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from purerl import fields
+from purerl.envs.constants import constants_of
+from purerl.envs.derived import check_none_is_derived
 from purerl.envs.interface import Env, Step
 from purerl.envs.spec import path_name
 from purerl.types import EnvParams, EnvState, Features, Key, PyTree, Randomize
+
+# A choice between two values looks like a constant in one of 2**15 such series.
+_TRACES_TO_COMPARE = 16
 
 
 class RandomizedState(NamedTuple):
@@ -34,19 +42,12 @@ class Randomized(Env):
         self.observation_space = inner.observation_space
         self._draw = _for_one_episode(randomize)
         self._given, self._structure = jax.tree.flatten_with_path(inner._parameters())
+        self._check_draws_from_its_key()
 
     def reset(self, key: Key, progress: ArrayLike = 1.0) -> tuple[Features, RandomizedState]:
         progress = jnp.float32(progress)
         draw_key, key = jax.random.split(key)
-        given = [leaf for _, leaf in self._given]
-        params = self._draw(draw_key, jax.tree.unflatten(self._structure, given), progress)
-        leaves, structure = jax.tree.flatten(params)
-        if structure != self._structure:  # type: ignore[operator]
-            raise ValueError(
-                "randomize must return all the parameters that it is given, and no others, as in "
-                f"params.replace(...) or params | {{...}}; it was given {self._names()}"
-            )
-        drawn = {at: jnp.asarray(new) for at, new in enumerate(leaves) if new is not given[at]}
+        drawn = self._drawn(self._draw, draw_key, progress)
         obs, state = self._with(drawn).reset(key)
         return obs, RandomizedState(state, drawn)
 
@@ -68,7 +69,10 @@ class Randomized(Env):
         return self._with(state.drawn).render(state.inner)
 
     def check_all_are_read(self, state: RandomizedState, action: PyTree) -> None:
-        """One that was copied in the constructor, or into a closure, would vary to no effect."""
+        """One that was copied in the constructor, or into a closure, would vary to no effect.
+
+        If the constructor computed another value from it, only a part of its effect would.
+        """
 
         def play(drawn: dict[int, Array], inner: EnvState) -> PyTree:
             env, key = self._with(drawn), jax.random.key(0)
@@ -84,6 +88,36 @@ class Randomized(Env):
                     "step never read; have them read it from self, and compute there whatever "
                     "follows from it"
                 )
+        names = [path_name(self._given[at][0]) for at in state.drawn]
+        check_none_is_derived(self.inner, names, action)
+
+    def _check_draws_from_its_key(self) -> None:
+        """Python runs only while a program is traced, so its own draws would be constants."""
+        is_jitted = isinstance(self.randomize, jax.stages.Wrapped)  # Then its trace would be kept.
+        draw = _for_one_episode(inspect.unwrap(self.randomize)) if is_jitted else self._draw
+        traces, generators = [], set()
+        for _ in range(_TRACES_TO_COMPARE):
+            traces.append(
+                constants_of(partial(self._drawn, draw), jax.random.key(0), np.float32(1))
+            )
+            generators.add(pickle.dumps((np.random.get_state(), random.getstate())))
+        if len(generators) == len(traces) or any(trace != traces[0] for trace in traces):
+            raise ValueError(
+                "randomize draws with np.random, Python's random or other state outside JAX, which "
+                "is read once, so every episode would get the same value; draw from its key, as in "
+                "jax.random.uniform(key)"
+            )
+
+    def _drawn(self, draw: Randomize, key: Key, progress: Array) -> dict[int, Array]:
+        given = [leaf for _, leaf in self._given]
+        params = draw(key, jax.tree.unflatten(self._structure, given), progress)
+        leaves, structure = jax.tree.flatten(params)
+        if structure != self._structure:  # type: ignore[operator]
+            raise ValueError(
+                "randomize must return all the parameters that it is given, and no others, as in "
+                f"params.replace(...) or params | {{...}}; it was given {self._names()}"
+            )
+        return {at: jnp.asarray(new) for at, new in enumerate(leaves) if new is not given[at]}
 
     def _with(self, drawn: dict[int, Array]) -> Env:
         leaves = [drawn.get(at, leaf) for at, (_, leaf) in enumerate(self._given)]

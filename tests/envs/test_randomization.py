@@ -1,17 +1,21 @@
 """`randomize`: parameters that are drawn for each episode."""
 
+import dataclasses
+import random
+
 import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import struct
 from gymnasium.spaces import Discrete
 from gymnax.wrappers import LogWrapper
 from numpy.testing import assert_allclose
 
 import purerl
 from purerl.envs.registry import load_task
-from tests.toys import KEY, assert_same, on, small
+from tests.toys import KEY, Toy, assert_same, on, small
 
 
 class Wage(purerl.Env):
@@ -141,3 +145,167 @@ def test_a_sweep_of_a_setting_keeps_the_draws():
 def test_a_function_that_cannot_work_is_refused(env, randomize, message):
     with pytest.raises(ValueError, match=message):
         purerl.make_train(small("a2c", env=None), env=env, randomize=randomize)
+
+
+GENERATOR = np.random.default_rng(0)
+
+
+def paying(wage):
+    return lambda key, params, progress: dict(params, wage=wage(key))
+
+
+@pytest.mark.parametrize(
+    "randomize",
+    [
+        paying(lambda key: np.random.uniform()),
+        paying(lambda key: 2.0 if random.random() < 1e-9 else 1.5),
+        paying(lambda key: GENERATOR.choice([1.0, 2.0]) * jax.random.uniform(key)),
+        paying(lambda key: jax.random.uniform(jax.random.key(GENERATOR.integers(99)))),
+        jax.jit(paying(lambda key: np.random.default_rng().uniform())),
+    ],
+)
+def test_a_draw_outside_jax_is_refused(randomize):
+    with pytest.raises(ValueError, match="every episode would get the same value"):
+        load_task(Wage(), randomize=randomize)
+
+
+def test_a_draw_from_a_seeded_table_is_not():
+    def wage(key):
+        np.random.seed(0)
+        return jax.random.choice(key, np.random.uniform(size=9))
+
+    task = load_task(Wage(), randomize=paying(wage))
+    assert np.ptp(jax.vmap(task.reset)(jax.random.split(KEY, 8)).obs.features) > 0
+
+
+class Falling(purerl.Env):
+    """It observes its mass, and is paid its weight."""
+
+    action_space, mass = Discrete(2), 2.0
+
+    def reset(self, key):
+        return jnp.full(1, self.mass), ()
+
+    def step(self, key, state, action):
+        return purerl.Step(*self.reset(key), self.paid(), True)
+
+    def paid(self):
+        return self.weight
+
+
+class FromTheClass(Falling):
+    def __init__(self):
+        self.weight = 10 * self.mass
+
+
+class FromAnArgument(Falling):
+    def __init__(self, kilograms, gravity=1.0):
+        self.mass, self.weight = kilograms, kilograms * gravity
+
+
+class InAClosure(Falling):
+    def __init__(self, mass=2):
+        self.mass = mass
+        self.paid = lambda: 10.0 * mass
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen(Falling):
+    mass: float = 2.0
+
+    def __post_init__(self):
+        object.__setattr__(self, "weight", jnp.float32(10) * self.mass)
+
+
+class InParams(Falling):
+    mass = property(lambda self: self.params["mass"])
+    weight = property(lambda self: self.params["weight"])
+
+    def __init__(self, mass=2.0):
+        self.params = {"mass": mass, "weight": 10 * mass}
+
+
+@struct.dataclass
+class Body:
+    mass: float
+    weight: float
+    max_steps_in_episode: int = 5
+
+
+class InGymnax(Toy):
+    default_params = property(lambda self: Body(self.mass, 10 * self.mass))
+
+    def __init__(self, mass=2.0):
+        super().__init__()
+        self.mass = mass
+
+    def step_env(self, key, state, action, params):
+        obs, state, _, *rest = super().step_env(key, state, action, params)
+        return obs, state, params.weight / params.mass, *rest
+
+
+class FromGymnaxsDefaults(InGymnax):
+    default_params = property(lambda self: Body(2.0, 0.0))
+
+    def __init__(self):
+        Toy.__init__(self)
+        self.weight = 10 * self.default_params.mass
+
+    def step_env(self, key, state, action, params):
+        return super().step_env(key, state, action, params.replace(weight=self.weight))
+
+
+def heavier(key, params, progress):
+    return params.replace(mass=3.0) if isinstance(params, Body) else dict(params, mass=3.0)
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        FromTheClass(),
+        FromAnArgument(4.0),
+        InAClosure(),
+        Frozen(),
+        InParams(),
+        LogWrapper(InGymnax()),
+        FromGymnaxsDefaults(),
+    ],
+)
+def test_a_parameter_from_which_the_constructor_computed_another_is_refused(env):
+    stale = "another value" if isinstance(env, InAClosure | FromGymnaxsDefaults) else "weight"
+    with pytest.raises(ValueError, match=f"changes mass, from which env computed {stale} when"):
+        load_task(env, randomize=heavier)
+
+
+class InStep(FromTheClass):
+    def paid(self):
+        return 10 * self.mass
+
+
+class Twins(Falling):
+    def __init__(self, size=30.0):
+        self.mass = self.weight = size
+
+
+class Unrelated(Falling):
+    def __init__(self, mass=3.0, gravity=3.0):
+        self.mass, self.weight = mass, 10 * gravity
+
+
+class Noisy(Falling):
+    def __init__(self):
+        self.weight = 30 + 1e-3 * GENERATOR.uniform()
+
+
+@pytest.mark.parametrize(
+    ("env", "randomize"),
+    [
+        (FromTheClass(), lambda key, params, progress: dict(params, mass=3.0, weight=30.0)),
+        (FromTheClass(), lambda key, params, progress: dict(params, weight=30.0)),
+        *((env(), heavier) for env in (InStep, Twins, Unrelated, Noisy)),
+    ],
+)
+def test_a_draw_that_leaves_nothing_stale_is_not(env, randomize):
+    task = load_task(env, randomize=randomize)
+    reward = task.advance(KEY, task.reset(KEY).state, jnp.int32(0))[1].reward
+    assert reward == pytest.approx(30, abs=0.01)

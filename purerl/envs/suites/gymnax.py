@@ -124,6 +124,10 @@ class GymnaxEnv(Env):
     def _with_parameters(self, params: EnvParams) -> Env:
         return attributes.replaced(self, {"params": _with_derived_physics(params)})
 
+    def _with_source(self, source: Any) -> Env:
+        params = vars(source).get("default_params", source.default_params)
+        return GymnaxEnv(attributes.around(self.source, source, "_env"), params)
+
     def _bare_step(self, key: Key, state: EnvState, action: PyTree) -> Step:
         obs, state, reward, terminated, info = self.source.step_env(key, state, action, self.params)
         try:
