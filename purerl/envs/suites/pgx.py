@@ -63,7 +63,7 @@ class Seated(NamedTuple):
 
 
 class Game(Env):
-    """Pgx shuffles who begins. Here `player_0` does, as an observation may not tell the seat."""
+    """Pgx shuffles the seats. Here they are fixed, as an observation may not tell the seat."""
 
     def __init__(self, source: Any) -> None:
         from gymnasium.spaces import Discrete
@@ -73,8 +73,8 @@ class Game(Env):
         self.action_space = dict.fromkeys(self.agents, Discrete(source.num_actions))
 
     def reset(self, key: Key) -> tuple[Features, Seated]:
-        game, count = self.source.init(key), len(self.agents)
-        state = Seated(game, (game.current_player + jnp.arange(count, dtype=jnp.int32)) % count)
+        game = self.source.init(key)
+        state = Seated(game, _in_turn(game, len(self.agents)))
         return self._observe(state), state
 
     def step(self, key: Key, state: Seated, action: PyTree) -> Step:
@@ -86,7 +86,9 @@ class Game(Env):
         )
 
     def current_player(self, state: Seated) -> Array:
-        return (state.game.current_player - state.ids[0]) % len(self.agents)
+        if len(self.agents) == 2:
+            return (state.game.current_player - state.ids[0]) % 2
+        return jnp.argmax(state.ids == state.game.current_player).astype(jnp.int32)
 
     def legal_actions(self, state: Seated) -> dict[str, Array]:
         return dict.fromkeys(self.agents, state.game.legal_action_mask)
@@ -95,3 +97,11 @@ class Game(Env):
         """Each player's own view, which together are the global state that MAPPO's critic reads."""
         views = jax.vmap(lambda player: self.source._observe(state.game, player))(state.ids)
         return dict(zip(self.agents, views, strict=True))
+
+
+def _in_turn(game: EnvState, count: int) -> Array:
+    """Pgx's players as they move, from the one who begins. Mahjong and bridge seat them anyhow."""
+    seats = getattr(game, "_shuffled_players", None)
+    if seats is None:
+        return (game.current_player + jnp.arange(count, dtype=jnp.int32)) % count
+    return jnp.roll(seats, -jnp.argmax(seats == game.current_player))
