@@ -112,7 +112,8 @@ def evaluate(arguments: list[str]) -> None:
         result = play(
             policy, tasks[named], key, options.episodes, options.greedy, options.max_steps
         )
-        print(f"{name}: {_scores(spec, *result)}")
+        played = dataclasses.replace(spec, agents=tasks[named].spec.agents)
+        print(f"{name}: {_scores(played, *result)}")
 
 
 def _scores(spec: Spec, result: evaluation.Evaluation, cut: jax.Array) -> str:

@@ -85,6 +85,9 @@ class JaxMarlEnv(Env):
         source = attributes.replaced(self.source, params, "_env")
         return attributes.replaced(self, {"source": source})
 
+    def _with_source(self, source: Any) -> Env:
+        return attributes.replaced(self, {"source": attributes.around(self.source, source, "_env")})
+
     def _ending(
         self, before: EnvState, after: EnvState, info: Mapping[str, PyTree]
     ) -> tuple[Array, Array | None]:
