@@ -8,7 +8,7 @@ import jax
 
 import purerl
 from purerl.config_files.files import to_mapping
-from purerl.experiment import signatures
+from purerl.storage import traces
 
 # No trace shows what these do on the host. Raise one when its adapter changes the experience.
 HOST_VERSIONS = {"gymnasium": 1, "envpool": 1, "atari": 1, "pettingzoo": 1}
@@ -30,7 +30,7 @@ class Training(NamedTuple):
             played = purerl.evaluate(algorithm.policy(state), algorithm.env, key, 1)
             return state, metrics["episode_return"], played
 
-        traced = signatures.of_program(train_and_play, jax.random.key(0))
+        traced = traces.of_program(train_and_play, jax.random.key(0))
         host = HOST_VERSIONS.get(str(algorithm.config.env).partition(":")[0])
         return {
             "config": to_mapping(algorithm.config),

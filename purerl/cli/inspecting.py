@@ -193,7 +193,7 @@ def _policies(given: Path, best: bool) -> dict[str, tuple[Policy, Config | None]
     path = files.as_path(given)
     if (path / folder.MANIFEST).exists():
         plan, manifest = folder.read_plan(path)
-        if "network" in manifest["own_pieces"]:
+        if "network" in manifest["components"]:
             raise _needs_its_network(given)
         run, configs = folder.load_run(path), _recorded_configs(path)
         return {
@@ -236,9 +236,9 @@ def _recorded_configs(path: Path) -> dict[str, Config]:
     if not (path / folder.MANIFEST).exists():
         return {}
     plan, manifest = folder.read_plan(path)
-    if "env_params" in manifest["own_pieces"]:
+    if "env_params" in manifest["components"]:
         return {}
-    config = plan.config._filled({"env": None}) if "env" in manifest["own_pieces"] else plan.config
+    config = plan.config._filled({"env": None}) if "env" in manifest["components"] else plan.config
     return {
         folder_name(each): applied(config, {name: each[name] for name in each if is_of_env(name)})
         for each in plan.runs()

@@ -130,17 +130,17 @@ def resume(arguments: list[str]) -> None:
     """Carry on a run from its last checkpoint."""
     options = parse(Resume, arguments, "resume")
     plan, manifest = folder.read_plan(files.as_path(options.folder))
-    if others := [name for name in manifest["own_pieces"] if name != "env"]:
+    if others := [name for name in manifest["components"] if name != "env"]:
         raise ValueError(
             f"{options.folder} was trained with its own {', '.join(others)}, which "
             "is not stored; to resume it, run the same purerl.fit call again"
         )
-    if manifest["own_pieces"] and not own_env.is_named(options.env):
+    if manifest["components"] and not own_env.is_named(options.env):
         raise ValueError(
             f"{options.folder} was trained with its own env, whose code is not stored; pass "
             "--env FILE.py:NAME, or run the same purerl.fit call again"
         )
-    if options.env not in (None, plan.config.env) and not manifest["own_pieces"]:
+    if options.env not in (None, plan.config.env) and not manifest["components"]:
         raise ValueError(f"{options.folder} was trained on {plan.config.env}; drop --env")
     budget = {name: getattr(options, name) for name in ("total_timesteps", "num_logs")}
     budget = {name: value for name, value in budget.items() if value is not None}
@@ -149,7 +149,7 @@ def resume(arguments: list[str]) -> None:
         options,
         plan.config._filled(budget, chosen=budget),
         options.folder,
-        options.env if manifest["own_pieces"] else None,
+        options.env if manifest["components"] else None,
         functools.partial(given.read_copies, files.as_path(options.folder), manifest["given"]),
         bool(budget) or options.seeds is not None,
         seeds=plan.seeds if options.seeds is None else lists.seeds(options.seeds),

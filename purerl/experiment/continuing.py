@@ -5,20 +5,21 @@ import shlex
 import warnings
 from collections.abc import Hashable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from purerl import fields
 from purerl.config.base import Config
 from purerl.config_files.files import as_plain_data, to_mapping
+from purerl.envs.host.lifetime import host_of
+from purerl.envs.task import Task
 from purerl.experiment import fingerprints, manifest, sweeps
 from purerl.experiment.plan import Budget, Part, Plan
 from purerl.experiment.sweeps import Point
-from purerl.formats import runs
+from purerl.formats import components, runs
 from purerl.schedules import linear
 from purerl.storage.files import JsonObject
 
 _MOST_NAMED = 6
-_ACCEPT = "carry on with accept_changes=True (--accept-changes)"
 _MAY_GROW = ("total_timesteps", "num_logs", "seeds", "sweep")
 
 
@@ -46,28 +47,17 @@ def as_begun(folder: Path | None, config: Config) -> Config:
     return config._filled(taken) if taken else config
 
 
-class Allowed(NamedTuple):
-    """How a call may differ from the run in its folder."""
-
-    extend: bool
-    accept_changes: bool
-
-
-def continued(folder: Path, asked: Plan, pieces: JsonObject, allowed: Allowed) -> Plan:
+def continued(folder: Path, asked: Plan, own: JsonObject, extend: bool) -> Plan:
     """`asked`, in the folder's own parts and then any new ones. Any other run is refused."""
     stored, recorded = manifest.read_plan(folder)
     config = _with_added_fields(recorded, asked.config)
-    old, new = _flat(recorded | {"config": config}), _flat(manifest.described(asked) | pieces)
-    earlier, extend = stored.earlier, allowed.extend
-    if allowed.accept_changes:
-        old |= {name: new[name] for name in old if name.endswith(" passed") and name in new}
+    old, new = _flat(recorded | {"config": config}), _flat(manifest.described(asked) | own)
+    earlier = stored.earlier
     if extend:
         _check_growth(folder, stored, asked)
         if asked.config.total_timesteps > stored.config.total_timesteps:
             earlier += (Budget(stored.config.total_timesteps, stored.config.num_logs),)
-            # A user's optimiser may hold a schedule, which must grow with the budget.
-            grown = ("total_timesteps", "num_logs", "the optimizer passed")
-            old |= {name: new[name] for name in grown if name in old and name in new}
+            old |= {name: new[name] for name in ("total_timesteps", "num_logs")}
         old |= {name: new[name] for name in ("seeds", "sweep")}
     for name in old | new:
         if old.get(name) != new.get(name):
@@ -75,14 +65,19 @@ def continued(folder: Path, asked: Plan, pieces: JsonObject, allowed: Allowed) -
     return _in_parts(dataclasses.replace(asked, earlier=earlier, run_id=stored.run_id), stored)
 
 
-def check_unchanged(folder: Path, plan: Plan, taken: JsonObject) -> None:
-    """Refuse pieces that compute something else than those that the folder's results are from."""
+def check_unchanged(
+    folder: Path, plan: Plan, taken: JsonObject, env: Any, network: Any, task: Task
+) -> None:
+    """Refuse components that are not those which the folder's results are from."""
     recorded = manifest.read(folder)
     lengthened = len(plan.earlier) > len(recorded["earlier"])
-    if change := fingerprints.first_change(recorded.get("fingerprints", {}), taken, lengthened):
+    with fingerprints.seeded_globally():
+        change = components.first_change(recorded, env, network, host_of(task))
+    old = recorded.get("fingerprints", {})
+    if change := change or fingerprints.first_change(old, taken, lengthened):
         raise FileExistsError(
             f"{folder} holds another run, where {change}; choose another out, or if that changes "
-            f"nothing that matters, {_ACCEPT}"
+            "nothing that matters, carry on with accept_changes=True (--accept-changes)"
         )
 
 
@@ -110,9 +105,7 @@ def warn_of_schedules(stored: Plan, plan: Plan, own_optimizer: bool) -> None:
 
 
 def _flat(described: JsonObject) -> JsonObject:
-    own = {f"the {name} passed": text for name, text in described["own_pieces"].items()}
-    if "the network passed" in own:
-        own["the network passed"] = runs.comparable(own["the network passed"])
+    own = {f"the {name} passed": "yours" for name in described["components"] if name != "hooks"}
     layout = {name: described[name] for name in ("seeds", "sweep", "data_parallel", "keep_best")}
     layout["sweep"] = described["points"] or layout["sweep"]
     return described["config"] | own | described["given"] | layout
@@ -122,14 +115,12 @@ def _another_run(
     folder: Path, name: str, old: JsonObject, new: JsonObject, recorded: JsonObject, extend: bool
 ) -> FileExistsError:
     fix = "repeat its settings to resume it"
-    if name in recorded["config"] and not recorded["own_pieces"]:
+    if name in recorded["config"] and not recorded["components"]:
         fix = f"`purerl resume {shlex.quote(str(folder))}` carries it on with its own settings"
     if extend:
         fix = (
             "extend only adds timesteps, seeds or sweep points, so start from its policy with init"
         )
-    elif name.endswith(" passed") and name in old and name in new:
-        fix = f"{fix}, {_ACCEPT}"
     elif name in _MAY_GROW:
         fix = f"extend=True (--extend) adds to it, {fix}"
     return FileExistsError(

@@ -1,23 +1,16 @@
-"""Recognising a user's own pieces by what they compute, so that a folder never mixes two runs.
+"""Recognising a user's own components, so that a folder never mixes two runs.
 
-A fingerprint has up to three things. The digests of a traced program notice any change, but hold
-only while the libraries stay the same. Its outputs on fixed inputs are coarser, and outlast an
-upgrade, so those inputs must never change. A host environment has its settings for a program.
+What runs in JAX is known by its whole traced program, and what runs on the host by its source.
 """
 
 import contextlib
 import dataclasses
 import functools
-import hashlib
-import importlib.metadata
-import json
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple, Self
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -26,60 +19,120 @@ import optax
 from purerl.analysis.sorting import is_of_env
 from purerl.config.base import Config
 from purerl.config.building import Algorithm, Hooks, Setup
-from purerl.envs.host import native
 from purerl.envs.host.env import HostEnv
 from purerl.envs.host.lifetime import host_of
 from purerl.envs.task import Task, blank_action
-from purerl.experiment import signatures
-from purerl.experiment.plan import Plan
-from purerl.experiment.signatures import agree, waves
+from purerl.experiment import sweeps
+from purerl.experiment.plan import Part, Plan
+from purerl.formats import components
 from purerl.maths.axes import ONE_DEVICE
-from purerl.networks import modes
-from purerl.networks.own_modules import ROLES, by_role
+from purerl.storage import traces
 from purerl.storage.files import JsonObject
+from purerl.storage.sources import Sources, attributes
+from purerl.storage.traces import Trace, waves
 from purerl.types import PyTree
 
-_LIBRARIES = ("jax", "flax", "optax", "gymnax", "jaxmarl")
+_OF_THE_ENV = ("env", "env_params", "randomize")
 _SUITES = ("gymnasium", "pettingzoo", "mpe2", "ale_py")
-_COPIES, _STEPS, _HOST_STEPS, _HOST_REPEATS = 8, 16, 64, 3
-# These hold the budget, in a schedule.
-_GROW_WITH_THE_RUN = ("optimizer", "algorithm")
+_MAKER = "env"
+# Stored digests depend on the first two.
+_COPIES, _STEPS, _HOST_COPIES = 8, 16, 4
 
 
-def take(parts: Sequence[tuple[Config, Setup]], has_own_env: bool, is_stored: bool) -> JsonObject:
-    """By piece. Those of a run that is not stored only tell its task from another."""
-    found: JsonObject = {}
-    tasks: list[Task] = []
-    for _, setup in parts if is_stored else parts[:1]:
-        if (task := getattr(setup.env, "whole", setup.env)) not in tasks:
-            tasks.append(task)
-            name = "env" if len(tasks) == 1 else f"env number {len(tasks)} of the sweep"
-            found[name] = _of_env(task, has_own_env, is_stored)
-    config, setup = parts[0]
-    has_others = setup.network is not None or setup.optimizer is not None
-    if is_stored and (has_others or not config._is_built_in()):
-        found |= _of_learning(config, setup)
-    return {name: each | {"versions": _versions()} for name, each in found.items() if each}
+class Fingerprints:
+    """`taken` has them by component. Those of a run that is not stored only tell its task.
+
+    Args:
+        parts: Each with what it is built from.
+        own: The names of the user's components.
+        env: As `fit` was given it.
+    """
+
+    def __init__(
+        self, parts: list[tuple[Part, Setup]], own: Collection[str], env: Any, is_stored: bool
+    ) -> None:
+        self.taken: JsonObject = {}
+        self._lasting: dict[str, Callable[[], Sources]] = {}
+        has_env = any(name in own for name in _OF_THE_ENV)
+        others = [name for name in own if name not in (*_OF_THE_ENV, "optimizer", "hooks")]
+        tasks = dict.fromkeys(_whole(setup) for _, setup in (parts if is_stored else parts[:1]))
+        for number, task in enumerate(tasks, 1):
+            name = "env" if number == 1 else f"env number {number} of the sweep"
+            if (host := host_of(task)) is not None:
+                self._add_host(name, host, env, task.name)
+            elif has_env:
+                self._add(name, _trajectory(task), name=task.name)
+        if not is_stored:
+            return
+        if "optimizer" in own:
+            self._add("optimizer", functools.partial(_updates, parts[0][0].config, parts[0][1]))
+        for part, setup in parts if others or has_env else ():
+            if others or host_of(_whole(setup)) is None:
+                name = f"training at {sweeps.label(part.points()[0])}"
+                suspects = " or ".join(others or ["env"]).replace("config", "algorithm")
+                self._add(name, _training(part, setup, bool(others)), blamed=suspects)
+
+    def settled(self) -> JsonObject:
+        """Without the values that training has changed, such as a place in shared data."""
+        for name, read in self._lasting.items():
+            before, now = self.taken[name]["settings"], read().values
+            changed = [key for key in now if before.get(key, now[key]) != now[key]]
+            self.taken[name]["settings"] = {
+                key: before[key] for key in before if key not in changed
+            }
+        return self.taken
+
+    def _add(self, key: str, function: Callable[[], PyTree], **about: str) -> None:
+        with jax.default_matmul_precision(None):
+            trace = Trace(function)
+        self.taken[key] = about | trace.fingerprint()
+        if "blamed" not in about:
+            self.taken[key]["version_3"] = components.digests(trace)
+        if trace.callbacks:
+            self._lasting[key] = functools.partial(Sources, {"callback": trace.callbacks})
+            self.taken[key]["settings"] = self._lasting[key]().values
+
+    def _add_host(self, key: str, host: HostEnv, maker: Any, title: str) -> None:
+        """Copies are opened one at a time, and never played. Only what all agree on counts."""
+        readings = []
+        for _ in range(_HOST_COPIES):
+            with seeded_globally(), contextlib.closing(host.opener(1, False)) as simulators:
+                name, packages, held = _held_by(simulators)
+                if maker is None and not packages:
+                    return
+                found = Sources({_MAKER: maker} | held, packages)
+                read = functools.partial(Sources, packages=packages, classes=found.classes)
+                shared = read({_MAKER: maker}).reached
+                # Nothing that is only this copy's may outlive it.
+                lasting = {at: own for at, own in held.items() if id(own) in shared}
+                readings.append(found.values.items())
+                del found, held, shared
+            del simulators
+        agreed = {at: own for at, own in readings[0] if all((at, own) in each for each in readings)}
+        self.taken[key] = {"name": name or title, "settings": agreed, "versions": traces.versions()}
+        self._lasting[key] = functools.partial(read, {_MAKER: maker} | lasting)
 
 
-def first_change(old: JsonObject, new: JsonObject, lengthened: bool) -> str | None:
-    """Which piece is not what it was, and how, as part of a sentence."""
-    for name in (name for name in new if name in old):
-        then, now = old[name], new[name]
-        if "settings" in then and then["name"] != now["name"]:
+def first_change(old: JsonObject, new: JsonObject, lengthened: bool = False) -> str | None:
+    """Which component is not what it was, and how, as part of a sentence."""
+    for key in (key for key in new if "versions" in old.get(key, ())):
+        then, now = components.comparable(old[key], new[key])
+        name = now.get("blamed", key)
+        if "operations" not in then and then["name"] != now["name"]:
             return f"the {name} was a {then['name']} and is a {now['name']}"
+        if lengthened and key == "optimizer":  # It may hold the budget, in a schedule.
+            then = then | {"constants": now["constants"]}
+        change = None if traces.agree(then, now) else "computed something else"
         for setting, value in now.get("settings", {}).items():
             before = then.get("settings", {}).get(setting, value)
-            if not math.isclose(before, value):
-                return f"the {name} had {setting} = {before:g} and has {value:g}"
-        may_grow = lengthened and name in _GROW_WITH_THE_RUN
-        digests = ["operations"] if may_grow else ["operations", "constants"]
-        is_traced_alike = then["versions"] != now["versions"] or all(
-            then.get(key) == now.get(key) for key in digests
-        )
-        has_outputs = "outputs" in then and "outputs" in now and not may_grow
-        if not is_traced_alike or (has_outputs and not agree(then["outputs"], now["outputs"])):
-            return f"the {name} computed something else"
+            if isinstance(before, float) and isinstance(value, float):
+                if not math.isclose(before, value):
+                    return f"the {name} had {setting} = {before:g} and has {value:g}"
+            elif before != value:
+                change = change or f"had another {setting}"
+        if change:
+            is_upgraded = then["versions"] != now["versions"]
+            return f"the {name} {change}" + ", or seems to since an upgrade" * is_upgraded
     return None
 
 
@@ -90,47 +143,35 @@ class OwnEnv(NamedTuple):
     fingerprint: JsonObject | None
 
     @classmethod
-    def of(cls, pieces: JsonObject, plan: Plan) -> Self | None:
-        """From what `run.json` holds."""
-        described = pieces.get("own_pieces", {}).get("env")
-        found = pieces.get("fingerprints", {}).get("env")
-        if found is None:
-            return cls(described.partition("(")[0], None) if described else None
-        is_swept = any(map(is_of_env, plan.points()[0]))  # Then it is only the first point's.
-        return cls(found["name"], None if is_swept else found)
+    def of(cls, fingerprints: JsonObject, plan: Plan) -> Self | None:
+        if (found := fingerprints.get("env")) is None:
+            return None
+        # In a sweep of environments, it is only the first point's.
+        if "versions" not in found or any(map(is_of_env, plan.points()[0])):
+            return cls(found["name"], None)
+        # Two functions may make the same environment.
+        made = {k: v for k, v in found.get("settings", {}).items() if k.split(".")[0] != _MAKER}
+        return cls(found["name"], found | ({"settings": made} if made else {}))
 
     @property
     def tag(self) -> str:
         """A few letters, for a label that others share."""
         found = self.fingerprint or {}
-        kept = {key: found[key] for key in found if key != "outputs" or "settings" in found}
-        text = json.dumps([self.name, kept], sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()[:6]
+        settings = sorted(found.get("settings", {}).items())
+        return traces.digest(self.name, found.get("constants"), settings)[:6]
 
     def differs(self, other: "OwnEnv") -> bool:
         if self.fingerprint is None or other.fingerprint is None:
             return self.name != other.name
-        return (
-            first_change({"env": self.fingerprint}, {"env": other.fingerprint}, False) is not None
-        )
+        return first_change({"env": self.fingerprint}, {"env": other.fingerprint}) is not None
 
 
-def _of_env(task: Task, is_own: bool, is_stored: bool) -> JsonObject:
-    if (host := host_of(task)) is not None:
-        return _of_host(host, is_own)
-    if not is_own:
-        return {}
-    play = _trajectory(task)
-    found: JsonObject = {"name": task.name} | signatures.of_program(play)
-    return found | _outputs_of(play) if is_stored else found
-
-
-def _outputs_of(function: Callable[[], PyTree]) -> JsonObject:
-    with jax.default_matmul_precision("highest"):
-        return {"outputs": signatures.of_arrays(jax.jit(function)())}
+def _whole(setup: Setup) -> Task:
+    return getattr(setup.env, "whole", setup.env)
 
 
 def _trajectory(task: Task) -> Callable[[], PyTree]:
+    """It is only traced, so it holds every branch of a step, however late that is taken."""
     blank, (shape, choices, _) = blank_action(task.spec), task.spec.actions
     noise = waves((_STEPS, _COPIES, *blank.shape))
     if choices is not None:
@@ -151,35 +192,81 @@ def _trajectory(task: Task) -> Callable[[], PyTree]:
     return play
 
 
-def _of_host(host: HostEnv, is_own: bool) -> JsonObject:
-    """Only what several copies agree on, so that counters and unseeded draws are no change."""
+def _training(part: Part, setup: Setup, with_learning: bool) -> Callable[[], PyTree]:
+    """All that a step gives to learn from, and the next state. Metrics and hooks may change.
 
-    def played() -> JsonObject:
-        with _seeded_globally(), contextlib.closing(host.opener(1, False)) as simulators:
-            (env,) = getattr(simulators, "copies", [None])
-            kind = type(getattr(env, "unwrapped", env))
-            if env is None or (not is_own and kind.__module__.partition(".")[0] in _SUITES):
-                return {}
-            fresh = signatures.settings_of(env)
-            steps = [
-                (step.obs.features, step.reward, step.terminated, step.truncated)
-                for step in native.play(simulators, _HOST_STEPS)
-            ]
-            settings = fresh.items() & signatures.settings_of(env).items()
-        outputs = signatures.of_arrays(jax.tree.map(lambda *each: np.stack(each), *steps))
-        return {"name": kind.__name__, "settings": settings, "outputs": outputs}
+    It has the run's first budget, so that a longer one is no change.
+    """
+    budget = part.earlier[0]._asdict() if part.earlier else {}
+    budget = {name: budget[name] for name in budget if name not in part.points()[0]}
+    config, task = sweeps.applied(part.config, budget), _whole(setup)
+    floats = [name for name in part.traced if not is_of_env(name)]
+    is_shaped = "shaping" in floats or config.shaping != 0
 
-    if not (found := played()):
-        return {}
-    for again in (played() for _ in range(_HOST_REPEATS)):
-        found["settings"] &= again["settings"]
-        if again["outputs"] != found.get("outputs"):
-            found.pop("outputs", None)
-    return found | {"settings": dict(sorted(found["settings"]))}
+    def train() -> PyTree:
+        key = jax.random.key(0)
+        shaped = task.shaped_by(jnp.ones(())) if is_shaped else task
+        start, outcome = shaped.advance(key, task.reset(key).state, blank_action(task.spec))
+        if not with_learning:
+            return start, outcome._replace(info={})
+        # As in training, a swept float is traced, so a first value of 0 turns nothing off.
+        swept = {name: jax.random.uniform(key) for name in floats}
+        algorithm = _built(sweeps.applied(config, swept), setup)
+        return start, outcome._replace(info={}), algorithm.step(algorithm.init(key))[0]
+
+    return train
+
+
+def _built(config: Config, setup: Setup) -> Algorithm:
+    """An optimiser is traced apart, so here it only holds its state."""
+    if (own := setup.optimizer) is not None:
+        idle = optax.GradientTransformationExtraArgs(
+            lambda params: optax.tree.zeros_like(own.init(params)),
+            lambda updates, state, params=None, **_: (updates, state),
+        )
+        setup = dataclasses.replace(setup, optimizer=idle)
+    return config.resolved(setup).build(
+        dataclasses.replace(setup, replicas=ONE_DEVICE, hooks=Hooks())
+    )
+
+
+def _updates(config: Config, setup: Setup) -> PyTree:
+    algorithm = _built(config, setup)
+    policy = jax.eval_shape(lambda: algorithm.policy(algorithm.init(jax.random.key(0))))
+
+    def filled(size: float) -> PyTree:
+        shapes = getattr(policy, "params", {})
+        return jax.tree.map(lambda x: jnp.asarray(size * waves(x.shape)).astype(x.dtype), shapes)
+
+    optimizer, params = optax.with_extra_args_support(setup.optimizer), filled(1000)
+    state, changes = optimizer.init(params), []
+    for size in (1, -0.01):
+        change, state = optimizer.update(filled(size), state, params, value=jnp.ones(()))
+        changes.append(jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, jax.tree.leaves(change))]))
+    return changes
+
+
+def _held_by(simulators: Any) -> tuple[str, list[str], dict[str, Any]]:
+    """The name of an environment's class, its package unless that is a suite, and its attributes.
+
+    Those of its wrappers are among them.
+    """
+    env = getattr(simulators, "copies", [None])[0]
+    if env is None:
+        return "", [], {}
+    kind, held = type(getattr(env, "unwrapped", env)), dict[str, Any]()
+    while hasattr(env, "reset"):
+        layer, own = type(env).__name__, dict(attributes(env))
+        layer += "'" * sum(name.rstrip("'") == layer for name in held)
+        is_wrapper = hasattr(own.get("env"), "reset") and own["env"] is not env
+        held[layer], env = type(env), own.pop("env") if is_wrapper else None
+        held |= {f"{layer}.{name}": own[name] for name in own if not name.startswith("_np_random")}
+    package = kind.__module__.partition(".")[0]
+    return kind.__name__, [] if package in _SUITES else [package], held
 
 
 @contextlib.contextmanager
-def _seeded_globally() -> Iterator[None]:
+def seeded_globally() -> Iterator[None]:
     """Many environments draw from these two generators, which are then left as they were."""
     states = random.getstate(), np.random.get_state()
     random.seed(0)
@@ -189,94 +276,3 @@ def _seeded_globally() -> Iterator[None]:
     finally:
         random.setstate(states[0])
         np.random.set_state(states[1])
-
-
-def _of_learning(config: Config, setup: Setup) -> JsonObject:
-    algorithm = config.resolved(setup).build(
-        dataclasses.replace(setup, replicas=ONE_DEVICE, hooks=Hooks())
-    )
-    found: JsonObject = {}
-    if setup.network is not None:
-        found["network"] = _of_network(algorithm, setup.network)
-    if setup.optimizer is not None:
-        policy = jax.eval_shape(lambda: algorithm.policy(algorithm.init(jax.random.key(0))))
-        steps = functools.partial(_steps, setup.optimizer, getattr(policy, "params", {}))
-        found["optimizer"] = _outputs_of(steps) | signatures.of_program(steps)
-    if not config._is_built_in():
-        # Its metrics are left out, so they may change.
-        found["algorithm"] = signatures.of_program(
-            lambda: algorithm.step(algorithm.init(jax.random.key(0)))[0]
-        )
-    return found
-
-
-def _of_network(algorithm: Algorithm, network: Any) -> JsonObject:
-    """The user's modules are watched as the algorithm first calls them, to learn their inputs."""
-    roles = ROLES
-    try:
-        kinds = tuple({type(module) for module in by_role(network, roles).values()})
-    except ValueError:  # An algorithm of one's own may take anything as its network.
-        return {}
-    calls: dict[str, tuple[nn.Module, PyTree]] = {}
-
-    def watch(
-        method: Callable[..., PyTree], arguments: PyTree, named: PyTree, context: Any
-    ) -> PyTree:
-        module = context.module
-        is_given = module.name in (None, *roles, "whole") and isinstance(module, kinds)
-        if is_given and context.method_name == "__call__":
-            shapes = jax.eval_shape(lambda: arguments)
-            calls.setdefault(str(module.name), (module.clone(name=None), shapes))
-        return method(*arguments, **named)
-
-    with nn.intercept_methods(watch):
-        jax.eval_shape(lambda: algorithm.init(jax.random.key(0)))
-
-    def first_weights() -> PyTree:
-        key = jax.random.key(0)
-        return {
-            name: module.init(key, *_filled(shapes), **modes.mode_argument(module, True))
-            for name, (module, shapes) in calls.items()
-        }
-
-    def in_training(module: nn.Module, variables: PyTree, inputs: PyTree) -> PyTree:
-        kept = {name: variables[name] for name in variables if name != modes.LOSSES}
-        options: Any = modes.mode_argument(module, True) | {"rngs": {"params": jax.random.key(0)}}
-        return module.apply(kept, *inputs, mutable=[modes.STATISTICS, modes.LOSSES], **options)
-
-    def outputs() -> PyTree:
-        weights = _filled(jax.eval_shape(first_weights), 0.3)
-        results = [
-            in_training(module, weights[name], _filled(x)) for name, (module, x) in calls.items()
-        ]
-        leaves = jax.tree.leaves(results, is_leaf=lambda node: hasattr(node, "mode"))
-        read = [(each.mode(), each.entropy()) if hasattr(each, "mode") else each for each in leaves]
-        return [leaf for leaf in jax.tree.leaves(read) if isinstance(leaf, jax.Array)]
-
-    return _outputs_of(outputs) | signatures.of_program(lambda: (first_weights(), outputs()))
-
-
-def _steps(optimizer: optax.GradientTransformation, shapes: PyTree) -> PyTree:
-    """Large weights show a weight decay, and changing gradients the momentum."""
-    optimizer, params = optax.with_extra_args_support(optimizer), _filled(shapes, 1000)
-    state, changes = optimizer.init(params), []
-    for size in (1, -0.01):
-        change, state = optimizer.update(_filled(shapes, size), state, params, value=jnp.ones(()))
-        changes.append(jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, jax.tree.leaves(change))]))
-    return changes
-
-
-def _filled(shapes: PyTree, size: float = 1) -> PyTree:
-    return jax.tree.map(
-        lambda leaf: jnp.asarray(size * waves(leaf.shape)).astype(leaf.dtype), shapes
-    )
-
-
-@functools.cache
-def _versions() -> str:
-    """A digest of all that decides how a function is traced, besides the function."""
-    digest = hashlib.sha256(str([*map(importlib.metadata.version, _LIBRARIES)]).encode())
-    digest.update(f"{jax.default_backend()} {jax.config.read('jax_enable_x64')}".encode())
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:16]

@@ -17,14 +17,13 @@ from purerl.envs.host.lifetime import supervised
 from purerl.experiment import (
     compilation,
     continuing,
-    descriptions,
-    fingerprints,
     folder,
     given,
     interrupts,
     resuming,
 )
 from purerl.experiment import devices as device_tools
+from purerl.experiment.fingerprints import Fingerprints
 from purerl.experiment.loop import Callback, FitOptions, HostLoop
 from purerl.experiment.plan import Part, Plan
 from purerl.experiment.plugins import warn_if_accelerator_unused
@@ -79,7 +78,7 @@ def fit(
         keep_best: A metric, such as "eval_return". Each run's policy from the log where that was
             highest is kept, for `run.policy(best=True)`. A leading "-" keeps the lowest.
         accept_changes: Lets the run in `out` carry on, though your own environment, network,
-            optimiser or algorithm is not what it was.
+            optimiser, opponent or algorithm is not what it was.
 
     Returns:
         A `Run`, whose metrics are `[*swept fields, seeds, logs]`, or for a list of points
@@ -91,7 +90,7 @@ def fit(
         (2, 3, 5)
     """
     path, extend = None if out is None else files.as_path(out), fields.boolean("extend", extend)
-    allowed = continuing.Allowed(extend, fields.boolean("accept_changes", accept_changes))
+    accept_changes = fields.boolean("accept_changes", accept_changes)
     config = continuing.as_begun(path, as_config(config))
     plan = Plan.checked(config, seeds, sweep, data_parallel, keep_best)
     seconds = fields.real_number("checkpoint_seconds", checkpoint_seconds, at_least=0)
@@ -131,22 +130,25 @@ def fit(
 
         for callback in callbacks:
             stack.callback(getattr(callback, "close", lambda: None))
-        pieces: files.JsonObject = {}
+        passed = {"config": None if config._is_built_in() else config, "env": env}
+        passed |= {"env_params": env_params, "randomize": randomize, "network": network}
+        passed |= {"optimizer": optimizer, "hooks": hooks if any(hooks or ()) else None}
+        names = [name for name, component in passed.items() if component is not None]
+        own: files.JsonObject = {"components": names}
+        policies = given.by_name(init, frozen)
         if path is not None:
-            setup, policies = programs.setup(plan.parts[0].config), given.by_name(init, frozen)
-            own = descriptions.own_pieces(plan.config, setup, env, env_params, network)
-            pieces = {"own_pieces": own, "given": given.described(policies)}
+            own["given"] = given.described(policies)
             if not path.exists():  # A run that is refused should leave no folder behind.
                 programs.of(0, plan.parts[0]).compile(with_start=True)
-            plan = stack.enter_context(folder.claim(path, plan, pieces, policies, allowed))
+            plan = stack.enter_context(folder.claim(path, plan, own, policies, extend))
             if extend:
                 continuing.warn_of_schedules(folder.read_plan(path)[0], plan, optimizer is not None)
-        built = [(part.config, programs.setup(part.config)) for part in plan.parts]
-        has_own_env = any(piece is not None for piece in (env, env_params, randomize))
-        taken = fingerprints.take(built, has_own_env, path is not None)
-        if path is not None and not allowed.accept_changes:
-            device_tools.in_writer(lambda: continuing.check_unchanged(path, plan, taken), path)
-        store = Store(plan, path, network, pieces | {"fingerprints": taken})
+        built = [(part, programs.setup(part.config)) for part in plan.parts]
+        found = Fingerprints(built, names + given.with_own_code(policies), env, path is not None)
+        if path is not None and not accept_changes:
+            asked = (path, plan, found.taken, env, network, built[0][1].env)
+            device_tools.in_writer(lambda: continuing.check_unchanged(*asked), path)
+        store = Store(plan, path, network, lambda: own | {"fingerprints": found.settled()})
         if not is_new:
             later = zip(plan.parts[1:], store.stored[1:], strict=True)
             programs.check([part for part, stored in later if stored is None])

@@ -10,11 +10,12 @@ import filelock
 
 from purerl.config_files.files import to_yaml
 from purerl.experiment import devices, given, manifest
-from purerl.experiment.continuing import Allowed, continued
+from purerl.experiment.continuing import continued
 from purerl.experiment.manifest import CONFIG, MANIFEST, read_plan
 from purerl.experiment.plan import Plan
 from purerl.experiment.run import Run
 from purerl.experiment.store import Store
+from purerl.policies.loading import check_modules
 from purerl.storage import files
 from purerl.storage.files import JsonObject
 
@@ -24,15 +25,15 @@ _HARMLESS = ("desktop.ini", "thumbs.db", "icon\r", "lost+found", "__macosx", "ru
 
 @contextlib.contextmanager
 def claim(
-    folder: Path, plan: Plan, pieces: JsonObject, policies: given.Given, allowed: Allowed
+    folder: Path, plan: Plan, own: JsonObject, policies: given.Given, extend: bool
 ) -> Iterator[Plan]:
     """Hold the folder for a new run, or for its own. Gives the plan to carry out there."""
 
     def take() -> None:
         _lock(folder, held)
         if not (folder / MANIFEST).exists():
-            manifest.write(folder, plan, pieces)
-        continued(folder, plan, pieces, allowed)
+            manifest.write(folder, plan, own)
+        continued(folder, plan, own, extend)
         if not (folder / CONFIG).exists():
             files.write_whole({folder / CONFIG: to_yaml(plan.resolved())})
         given.keep_copies(folder, policies)
@@ -41,7 +42,7 @@ def claim(
         devices.in_writer(take, folder)
         if not (folder / MANIFEST).exists():
             raise ValueError(f"this process cannot see {folder}; put out on a disk that all share")
-        yield continued(folder, plan, pieces, allowed)
+        yield continued(folder, plan, own, extend)
 
 
 def load_run(path: files.StrPath, *, network: object = None) -> Run:
@@ -50,6 +51,7 @@ def load_run(path: files.StrPath, *, network: object = None) -> Run:
     Args:
         path: The folder that was `fit`'s `out`.
         network: The `network` of your own that it was trained with, which its policies need.
+            Any other is refused.
 
     Example:
         >>> purerl.load_run("runs/example").metrics["episode_return"].shape  # [seeds, logs]
@@ -57,10 +59,13 @@ def load_run(path: files.StrPath, *, network: object = None) -> Run:
     """
     folder = files.as_path(path)
     plan, recorded = read_plan(folder)
-    store = Store(plan, folder, network, recorded)
+    store = Store(plan, folder, network, lambda: recorded)
     store.check_complete()
     if not any(store.stored):
         raise FileNotFoundError(f"{folder} has no results yet; resume it, or wait for a checkpoint")
+    for stored, trained in zip(store.stored, store.trained, strict=True):
+        if network is not None and stored is not None and stored.description is not None:
+            check_modules(trained.policies(False), stored.description)
     run = store.run()
     run._warn_of_trouble()
     return run

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import safetensors.numpy
 
-from purerl.experiment import descriptions
 from purerl.experiment.reports import folder_name
+from purerl.formats.components import SCRIPT
 from purerl.formats.policies import as_in_version_2
 from purerl.policies import saving
 from purerl.policies.base import Policy
@@ -33,16 +33,24 @@ def by_name(init: Any, frozen: Mapping[str, Any] | None) -> Given:
 
 
 def described(given: Given) -> dict[str, str]:
-    """A text for each, which tells it from any other."""
+    """A text for each, which tells its weights from any others."""
 
     def text(policy: Any) -> str:
         if not isinstance(policy, Policy):
-            return descriptions.of_object(policy)
+            return policy if isinstance(policy, str) else SCRIPT
         arrays = saving.named_arrays(jax.tree.map(jnp.asarray, policy))
         weights = safetensors.numpy.save(as_in_version_2(arrays))
         return f"a policy with the checksum {hashlib.sha256(weights).hexdigest()[:16]}"
 
     return {name: text(policy) for name, policy in given.items()}
+
+
+def with_own_code(given: Given) -> list[str]:
+    return [
+        name
+        for name, policy in given.items()
+        if not isinstance(policy, str) and not saving.is_self_contained(policy)
+    ]
 
 
 def keep_copies(folder: Path, given: Given) -> None:

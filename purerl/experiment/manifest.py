@@ -12,7 +12,7 @@ from purerl.config_files.files import as_plain_data, to_mapping, to_yaml
 from purerl.config_files.names import as_config, config_class
 from purerl.experiment import sweeps
 from purerl.experiment.plan import Budget, Part, Plan
-from purerl.formats import runs
+from purerl.formats import components, runs
 from purerl.storage import files
 from purerl.storage.files import JsonObject
 from purerl.version import __version__
@@ -21,18 +21,19 @@ MANIFEST, CONFIG = "run.json", "config.yaml"
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "gymnax", "jaxmarl", "numpy")
 
 
-def write(folder: Path, plan: Plan, pieces: JsonObject) -> None:
-    """`pieces` has the texts that stand for what is not stored, as "own_pieces" and "given"."""
+def write(folder: Path, plan: Plan, own: JsonObject) -> None:
+    """`own` stands for what is not stored: it names the "components", and describes the "given"."""
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
     versions |= {"purerl": __version__, "python": platform.python_version()}
-    manifest = described(plan) | pieces | {"id": secrets.token_hex(8), "versions": versions}
+    manifest = described(plan) | own | {"id": secrets.token_hex(8), "versions": versions}
     files.write_whole({folder / MANIFEST: files.to_json("run", manifest)})
 
 
-def update(folder: Path, plan: Plan, pieces: JsonObject) -> None:
+def update(folder: Path, plan: Plan, own: JsonObject) -> None:
     """Record an extension, and the current version, so that an older release refuses the folder."""
     stored = read(folder)
-    manifest = stored | described(plan) | pieces
+    manifest = stored | described(plan) | own
+    manifest.pop(components.TEXTS, None)
     if manifest != stored or stored["version"] < files.VERSIONS["run"]:
         lengthened = len(plan.earlier) > len(stored["earlier"])
         config = {folder / CONFIG: to_yaml(plan.resolved())} if lengthened else {}
@@ -88,7 +89,7 @@ def stored_config(manifest: JsonObject) -> Config:
 
 
 def _plan(manifest: JsonObject) -> Plan:
-    values, is_own = manifest["config"], "config" in manifest["own_pieces"]
+    values, is_own = manifest["config"], "config" in manifest["components"]
     sweep: sweeps.Sweep = {name: tuple(swept) for name, swept in manifest["sweep"]}
     sweep = sweep if manifest["points"] is None else tuple(manifest["points"])
     if is_own:

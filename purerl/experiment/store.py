@@ -1,5 +1,6 @@
 """What each part of an experiment has reached, in memory and in its run folder if it has one."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,16 @@ from purerl.types import PyTree
 
 
 class Store:
-    """`stored` has each part's results as the folder held them at first, or None."""
+    """`stored` has each part's results as the folder held them at first, or None.
 
-    def __init__(self, plan: Plan, folder: Path | None, network: Any, pieces: JsonObject) -> None:
-        self.plan, self.folder, self._pieces = plan, folder, pieces
-        self._own_env = fingerprints.OwnEnv.of(pieces, plan)
+    `own` gives what `run.json` is to hold of the user's components.
+    """
+
+    def __init__(
+        self, plan: Plan, folder: Path | None, network: Any, own: Callable[[], JsonObject]
+    ) -> None:
+        self.plan, self.folder, self._own = plan, folder, own
+        self._note_components()
         self.stored = [
             None if folder is None else results.read(part_folder(folder, index), part)
             for index, part in enumerate(plan.parts)
@@ -59,10 +65,11 @@ class Store:
         trained = self.trained[index] = Trained(
             reached.history, lambda best: kept if best else latest
         )
+        own = self._note_components()
         if folder is None:
             return
         # Only now, so that an extension which is refused or killed at once changes nothing.
-        devices.in_writer(lambda: manifest.update(folder, self.plan, self._pieces), folder)
+        devices.in_writer(lambda: manifest.update(folder, self.plan, own), folder)
         checkpoints.save(part_folder(folder, index), program, reached)
 
         def write() -> None:
@@ -74,6 +81,11 @@ class Store:
             results.write(part_folder(folder, index), trained)
 
         devices.in_writer(write, folder)
+
+    def _note_components(self) -> JsonObject:
+        own = self._own()
+        self._own_env = fingerprints.OwnEnv.of(own.get("fingerprints", {}), self.plan)
+        return own
 
 
 def part_folder(folder: Path, index: int) -> Path:

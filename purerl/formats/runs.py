@@ -1,14 +1,14 @@
-"""Run folders of versions 1 and 2: their `run.json`, their inputs and their logs."""
+"""Run folders of earlier versions: their `run.json`, their inputs and their logs."""
 
 import dataclasses
 import math
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from purerl.envs.spec import Field, Spec
+from purerl.formats import components
 from purerl.formats.configs import with_version_1_defaults
 from purerl.storage.files import JsonObject
 
@@ -16,7 +16,7 @@ _ADDED_IN_VERSION_2: JsonObject = {"points": None, "keep_best": None, "earlier":
 
 
 def upgraded(manifest: JsonObject) -> JsonObject:
-    return _ADDED_IN_VERSION_2 | manifest
+    return components.upgraded(_ADDED_IN_VERSION_2 | manifest)
 
 
 def parts_of(manifest: JsonObject) -> list[JsonObject]:
@@ -44,14 +44,6 @@ def spec_of(manifest: JsonObject, spec: Spec) -> Spec:
         return spec
     agents = tuple(agent._replace(fields=last(agent.fields)) for agent in spec.agents)
     return dataclasses.replace(spec, fields=last(spec.fields), agents=agents)
-
-
-def comparable(network: str) -> str:
-    """A stored run may have been given `(actor, critic)`, which is now written as a dict."""
-    if pair := re.fullmatch(r"0: (.*), 1: (.*)", network):
-        return f"actor: {pair[1]}, critic: {pair[2]}"
-    by_role = re.fullmatch(r"\{'actor': (.*), 'critic': (.*)\}", network)
-    return f"({by_role[1]}, {by_role[2]})" if by_role else re.sub(r"^\[(.*)\]$", r"(\1)", network)
 
 
 def divergence(flags: np.ndarray, columns: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -14,6 +14,7 @@ from purerl.formats.policies import check_that_it_acts, upgraded
 from purerl.networks.base import Units
 from purerl.networks.own_modules import by_role, class_name
 from purerl.networks.q_heads import QHead
+from purerl.policies import fingerprints
 from purerl.policies.actor_critic import ActorCriticPolicy
 from purerl.policies.base import Policy
 from purerl.policies.continuous import ContinuousPolicy
@@ -33,7 +34,8 @@ def load_policy(path: files.StrPath, *, network: Any = None) -> Policy:
 
     Args:
         path: A folder that `policy.save` wrote, or one under a run's `policies/`.
-        network: If the policy was trained with a `network` of your own, the same again.
+        network: If the policy was trained with a `network` of your own, the same again. Any
+            other is refused.
 
     Example:
         >>> purerl.load_policy("runs/example/policies/seed=0").act(np.zeros(4)).shape
@@ -55,6 +57,8 @@ def load_policy(path: files.StrPath, *, network: Any = None) -> Policy:
         raise files.damaged(folder / DESCRIPTION, error) from error
     if network is None:
         check_that_it_acts(policy, description, folder / DESCRIPTION)
+    else:
+        check_modules(policy, description)
     if not is_finite(policy):
         warnings.warn(
             f"the policy in {folder} had diverged: its weights or statistics hold NaN or infinity, "
@@ -62,6 +66,29 @@ def load_policy(path: files.StrPath, *, network: Any = None) -> Policy:
             stacklevel=2,
         )
     return policy
+
+
+def check_modules(policy: Any, description: Mapping[str, PyTree]) -> None:
+    """Refuse a user's modules that are not those which the weights were trained in."""
+    if policy._has_members:
+        for member, own in zip(
+            stored_members(policy).values(), description["members"], strict=True
+        ):
+            check_modules(member, own)
+        return
+    if not (modules := policy.network.user_modules()):
+        return
+    stored = description.get("fingerprint")
+    if change := fingerprints.change(policy.network, policy.params, stored):
+        raise ValueError(
+            f"network is not what this policy was trained with, as it {change}; pass modules with "
+            "the same layers, widths and activations"
+        )
+    for role, name in description["own_modules"].items():
+        if stored is None and class_name(modules[role]) != name:
+            warnings.warn(
+                f"this policy's {role} was a {name}, and network gives another class", stacklevel=3
+            )
 
 
 def is_storable(policy: object) -> bool:
@@ -123,11 +150,6 @@ def _own_modules(stored: Mapping[str, str], network: Any, roles: tuple[str, ...]
             f"network must be what this policy was trained with ({wanted or 'none of your own'}); "
             "code is never stored, so pass the same modules as network=..."
         )
-    for role, name in stored.items():
-        if class_name(modules[role]) != name:
-            warnings.warn(
-                f"this policy's {role} was a {name}, and network gives another class", stacklevel=4
-            )
     return modules
 
 

@@ -10,6 +10,7 @@ import safetensors.numpy
 
 from purerl.envs.spec import Actions, Field, path_name
 from purerl.networks.own_modules import class_name
+from purerl.policies import fingerprints
 from purerl.storage import files
 from purerl.types import PyTree
 
@@ -65,6 +66,8 @@ def describe(policy: PyTree) -> dict[str, object]:
         "options": _static_fields(policy),
         "stores_variance_floor": True,
     }
+    if modules:
+        description["fingerprint"] = fingerprints.of_network(policy.network)
     if policy._has_head:
         description["head"] = {"kind": kind_of(type(policy.head)), **_static_fields(policy.head)}
     return description

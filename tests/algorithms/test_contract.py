@@ -15,8 +15,8 @@ import purerl
 from purerl import fields
 from purerl.algorithms import CONFIGS
 from purerl.driver import log_timesteps
-from purerl.experiment.signatures import of_program
 from purerl.make_setup import make_setup
+from purerl.storage.traces import of_program
 from tests.toys import (
     CONTINUOUS,
     KEY,

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import purerl
 from purerl import extend
 from purerl.algorithms import dqn, sac, td3
-from purerl.experiment.signatures import of_program
+from purerl.storage.traces import of_program
 from tests.toys import KEY, Bandit, Counter, on, quickly, small, with_build
 
 CAPACITY, ENVS, TIME = 11, 2, 8

@@ -1,9 +1,11 @@
 """Stored runs go on under code that has changed since."""
 
 import dataclasses
+import functools
 import json
 import signal
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,14 +15,12 @@ from flax import nnx
 from numpy.testing import assert_array_equal
 
 import purerl
-from purerl.experiment import descriptions
+from purerl.experiment.fingerprints import Fingerprints, first_change
 from purerl.experiment.history import History
-from purerl.experiment.plan import Plan
-from purerl.formats import migrations, runs
+from purerl.formats import components, migrations, runs
 from purerl.formats.migrations import Convert, Rename
-from purerl.make_setup import make_setup
 from purerl.storage import files
-from tests.experiment.scratch import after, contents, fit, scratch
+from tests.experiment.scratch import after, contents, fit, one_part, scratch
 from tests.toys import assert_same
 
 
@@ -129,45 +129,38 @@ def test_config_fields_added_since_take_their_defaults(tmp_path):
     assert fit(grown(**vars(old)), out=tmp_path).finished
 
 
-def fingerprint(config=None, env=None, network=None, optimizer=None):
-    plan = Plan.checked(config or scratch(), 1, None, 1)
-    setup = make_setup(plan.config, optimizer=optimizer)
-    return descriptions.own_pieces(plan.config, setup, env, None, network)
+def change(name, text, component):
+    """From what a `run.json` of version 3 says of a component."""
+    manifest = runs.upgraded({"own_pieces": {name: text}})
+    return components.first_change(
+        manifest, **{"env": None, "network": None, name: component}, host=None
+    )
 
 
-def test_environments_with_keys_slots_or_circles_are_described():
-    @dataclasses.dataclass(slots=True)
-    class Maze:
-        key: object
-        unwrapped: object = None
-
-        def reset(self): ...
-
-    maze = Maze(jax.random.key(3))
-    maze.unwrapped = maze
-    assert fingerprint(env=maze)["env"] == "Maze(key=[0, 3])"
+def test_an_environment_of_an_older_run_is_known_by_its_name():
+    assert change("env", "dict(4, size=9)", functools.partial(dict, 4, size=9)) is None
+    assert change("env", "dict()", list) == "the env was dict() and is list"
 
 
-def test_nnx_networks_are_known_by_their_shapes_and_not_their_weights():
-    def torso(rngs):
-        return nnx.Linear(2, 3, rngs=rngs)
-
-    layers = "Linear(bias[3] kernel[2, 3])"
-    assert fingerprint(network=torso(nnx.Rngs(0)))["network"] == layers
-    assert fingerprint(network={"torso": torso(nnx.Rngs(1))})["network"] == f"torso: {layers}"
-    assert fingerprint(network=torso)["network"].endswith("<locals>.torso>")
+def test_a_stored_text_of_an_nnx_network_fits_whatever_its_weights():
+    torso = nnx.Linear(2, 3, rngs=nnx.Rngs(1))
+    assert change("network", "torso: Linear(bias[3] kernel[2, 3])", {"torso": torso}) is None
 
 
-def test_an_optimizer_may_need_the_loss_and_params_may_be_any_tree():
+def test_an_optimizer_may_need_the_loss_and_params_may_be_any_tree(tmp_path):
     @jax.tree_util.register_dataclass
     @dataclasses.dataclass
     class Weights:
         params: object
 
+    def train(rate):
+        optimizer = optax.chain(optax.sgd(rate), optax.contrib.reduce_on_plateau())
+        return fit(config, optimizer=optimizer, out=tmp_path)
+
     config = scratch(policy=lambda count: Weights([jnp.ones(3), (count, None)]))
-    optimizer = optax.chain(optax.sgd(0.5), optax.contrib.reduce_on_plateau())
-    # Four gradients of 0.3 have a norm of 0.6.
-    assert fingerprint(config, optimizer=optimizer)["optimizer"].startswith("steps of 0.3 at first")
+    assert train(0.5).finished
+    with pytest.raises(FileExistsError, match="the optimizer computed something else"):
+        train(0.25)
 
 
 def test_version_2_names_become_todays_and_an_environments_own_stay():
@@ -186,7 +179,31 @@ def test_version_2_names_become_todays_and_an_environments_own_stay():
     assert_same(migrations.migrate(stored, like(expected), 2), expected)
 
 
-@pytest.mark.parametrize("stored", ["(Dense(2), Dense(1))", "[Dense(2), Dense(1)]"])
+@pytest.mark.parametrize("stored", ["(2, 1)", "[2, 1]"])
 def test_a_run_that_was_given_a_pair_of_networks_is_recognised_by_their_dict(stored):
-    assert runs.comparable(stored) == runs.comparable("{'actor': Dense(2), 'critic': Dense(1)}")
-    assert runs.comparable(stored) != runs.comparable("{'actor': Dense(3), 'critic': Dense(1)}")
+    assert change("network", stored, {"actor": 2, "critic": 1}) is None
+    assert change("network", stored, {"actor": 3, "critic": 1})
+
+
+@pytest.mark.skipif(jax.__version__ != "0.11.2", reason="another JAX may trace it otherwise")
+def test_an_environment_is_still_known_by_the_digests_that_version_3_stored():
+    def taken(prize):
+        class Walk(purerl.Env):
+            action_space = gymnasium.spaces.Discrete(2)
+
+            def reset(self, key):
+                return jnp.zeros(1), jnp.int32(0)
+
+            def step(self, key, time, action):
+                obs, after = jnp.ones(1) * time, time + 1
+                return purerl.Step(
+                    obs, after, jnp.where(time == 100, prize, 1.0 * action), time == 200
+                )
+
+        setup = purerl.extend.make_setup(scratch(), env=Walk())
+        return Fingerprints([(one_part(scratch(), 1), setup)], ["env"], None, False).taken
+
+    digests = {"operations": "456ad545259e2c0e", "constants": "0da51452736455d8"}
+    stored = {"env": {"name": "Walk", "versions": "", **digests}}
+    assert first_change(stored, taken(1.0)) is None
+    assert first_change(stored, taken(2.0))

@@ -16,11 +16,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import purerl
-from purerl.experiment import descriptions
 from purerl.formats import checkpoints_v1
 from purerl.storage import array_files, files
 from tests.experiment.scratch import after, contents, fit, scratch
-from tests.host.simulated import Counting
 from tests.storage import cases
 from tests.toys import assert_same
 
@@ -61,7 +59,7 @@ def test_every_flipped_bit_is_refused(tmp_path, name):
 
 
 def test_a_file_cannot_shed_its_checksum_by_claiming_version_1(tmp_path):
-    text = files.to_json("run", {}).replace(b'"version": 3', b'"version": 1')
+    text = files.to_json("run", {}).replace(b'"version": 4', b'"version": 1')
     with pytest.raises(ValueError, match="checksum is wrong"):
         files.from_json("run", text, tmp_path)
 
@@ -110,7 +108,7 @@ def test_any_path_resumes(version_1, tmp_path, monkeypatch, name):
         shutil.move(arrays, astray)
     fit(**OWN, out=name, callbacks=[after(3)])
     assert_array_equal(fit(**OWN, out=name).metrics["total"], TOTALS)
-    assert json.loads((tmp_path / name / "run.json").read_text())["version"] == 3
+    assert json.loads((tmp_path / name / "run.json").read_text())["version"] == 4
 
 
 def test_the_longest_file_name_can_be_written(tmp_path):
@@ -199,8 +197,3 @@ def test_harmless_files_and_a_disk_without_locks_stop_nothing(tmp_path, monkeypa
         (tmp_path / name).touch()
     with pytest.warns(UserWarning, match="cannot be locked"):
         assert fit(scratch(), out=tmp_path).finished
-
-
-def test_partial_environments_are_told_apart_by_their_arguments():
-    described = descriptions.of_object(functools.partial(Counting, 4, snaps_at=9))
-    assert described == "Counting(4, snaps_at=9)"

@@ -13,6 +13,7 @@ import pytest
 from gymnax.environments.spaces import Box
 
 import purerl
+from purerl.storage import files
 from tests.toys import KEY, Toy, assert_close, assert_same, clock, on, quickly, small, team
 
 SAMPLES = Path(__file__).parent / "samples" / "v1"
@@ -75,6 +76,64 @@ def test_a_users_network_must_be_passed_again(tmp_path):
     )
 
 
+def layer(activation, width=3):
+    class Layer(nn.Module):
+        @nn.compact
+        def __call__(self, rows):
+            return activation(nn.Dense(width)(rows))
+
+    return {"torso": Layer()}
+
+
+def blank_policy(config, network):
+    built = purerl.make_algorithm(config, network=network)
+    shapes = jax.eval_shape(lambda: built.policy(built.init(KEY)))
+    return jax.tree.map(lambda like: np.ones(like.shape, like.dtype), shapes)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "settings"),
+    [
+        ("a2c", {}),
+        ("qrdqn", {"recurrent_size": 2, "buffer_size": 256}),
+        ("sac", {"env": "Pendulum-v1"}),
+        ("qmix", {"env": "MPE_simple_spread_v3"}),
+        ("ippo", {"env": "MPE_simple_push_v3", "share_parameters": "team"}),
+    ],
+)
+def test_a_module_of_another_activation_or_width_is_refused(tmp_path, algorithm, settings):
+    blank_policy(small(algorithm, **settings), layer(nn.tanh)).save(tmp_path)
+    purerl.load_policy(tmp_path, network=layer(nn.tanh))
+    with pytest.raises(ValueError, match=r"network is not what .* computes something else"):
+        purerl.load_policy(tmp_path, network=layer(nn.relu))
+    with pytest.raises(ValueError, match=r"network is not what .* of shape"):
+        purerl.load_policy(tmp_path, network=layer(nn.tanh, 4))
+
+
+def test_modules_are_checked_after_an_upgrade_and_in_older_formats(tmp_path):
+    def stored_with(fingerprint):
+        content = files.to_json("policy", saved | {"fingerprint": fingerprint})
+        (tmp_path / "policy.json").write_bytes(content)
+
+    blank_policy(small("a2c"), layer(nn.gelu)).save(tmp_path)
+    saved = files.read_json("policy", tmp_path / "policy.json")
+    stored_with(saved["fingerprint"] | {"operations": "", "versions": ""})
+    purerl.load_policy(tmp_path, network=layer(nn.gelu))
+    with pytest.raises(ValueError, match="computes something else"):
+        purerl.load_policy(tmp_path, network=layer(nn.silu))
+    stored_with(None)
+    purerl.load_policy(tmp_path, network=layer(nn.gelu))
+    with pytest.raises(ValueError, match="of shape"):
+        purerl.load_policy(tmp_path, network=layer(nn.gelu, 4))
+
+
+def test_a_run_is_not_loaded_with_another_module(tmp_path):
+    purerl.fit(small("a2c"), network=layer(nn.tanh), seeds=2, out=tmp_path, progress=False)
+    assert purerl.load_run(tmp_path, network=layer(nn.tanh)).finished
+    with pytest.raises(ValueError, match="computes something else"):
+        purerl.load_run(tmp_path, network=layer(nn.relu))
+
+
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
@@ -83,7 +142,7 @@ def test_a_users_network_must_be_passed_again(tmp_path):
         ("policy.json", lambda data: data.replace(b'"network"', b'"x"'), "damaged"),
         (
             "policy.json",
-            lambda data: data.replace(b'"version": 3', b'"version": 99'),
+            lambda data: data.replace(b'"version": ', b'"version": 9'),
             "upgrade purerl",
         ),
     ],

@@ -1,11 +1,14 @@
-"""A run folder gives no answer for pieces that compute something else than its own did."""
+"""A run folder gives no answer for components that compute something else than its own did."""
 
 import dataclasses
+import functools
 import json
 import shutil
+import sys
 
 import flax.linen as nn
 import gymnasium
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -14,14 +17,16 @@ from flax import nnx
 
 import purerl
 from purerl.cli import main
-from purerl.experiment import fingerprints, manifest, signatures
-from purerl.experiment.fingerprints import first_change
+from purerl.experiment import manifest
+from purerl.experiment.fingerprints import Fingerprints, first_change
+from purerl.experiment.plan import Budget, Part
 from purerl.storage import files
-from tests.experiment.scratch import after, contents, fit, scratch
+from purerl.storage.traces import Trace, agree
+from tests.experiment.scratch import after, contents, fit, one_part, scratch
 from tests.toys import small
 
 
-def walk(pay=1.0, prize=10.0, name="Walk"):
+def walk(pay=1.0, prize=10.0, name="Walk", hint=0.0):
     """The prize comes too late for a short trajectory to meet it."""
 
     class Walk(purerl.Env):
@@ -33,7 +38,8 @@ def walk(pay=1.0, prize=10.0, name="Walk"):
 
         def step(self, key, time, action):
             reward = jnp.where(time == 500, prize, self.reward * action)
-            return purerl.Step(jnp.ones(1) * time, time + 1, reward, time == 500)
+            info = {"shaped_reward": hint * action}
+            return purerl.Step(jnp.ones(1) * time, time + 1, reward, time == 500, info=info)
 
     return type(name, (Walk,), {})()
 
@@ -96,18 +102,21 @@ def nnx_critic(activation):
     return {"critic": Critic}
 
 
-def taken(**pieces):
-    config = small("a2c")
-    setup = purerl.extend.make_setup(config, **pieces)
-    return json.loads(json.dumps(fingerprints.take([(config, setup)], "env" in pieces, True)))
+def taken(config=None, **components):
+    config = config or small("a2c")
+    setup = purerl.extend.make_setup(config, **components)
+    part = Part(config.resolved(setup), [0], {}, 1, traced=())
+    found = Fingerprints([(part, setup)], list(components), components.get("env"), True)
+    return json.loads(json.dumps(found.taken))
 
 
 def after_an_upgrade(found):
-    return {name: each | {"versions": "", "operations": ""} for name, each in found.items()}
+    return {name: each | {"versions": ""} for name, each in found.items()}
 
 
 CHANGES = {
     "class attribute": ("env", lambda: walk(), lambda: walk(pay=-5.0)),
+    "late prize": ("env", lambda: walk(), lambda: walk(prize=20.0)),
     "host task": (
         "env",
         lambda: lambda: gymnasium.make("CartPole-v1"),
@@ -128,44 +137,185 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_changed_piece_is_named_and_an_unchanged_one_fits_also_after_an_upgrade(change):
-    piece, first, second = CHANGES[change]
-    before, again, changed = (taken(**{piece: make()}) for make in (first, first, second))
+def test_a_changed_component_is_named_and_an_unchanged_one_fits_also_after_an_upgrade(change):
+    name, first, second = CHANGES[change]
+    before, again, changed = (taken(**{name: make()}) for make in (first, first, second))
     for stored in (before, after_an_upgrade(before)):
-        assert first_change(stored, again, lengthened=False) is None
-        assert f"the {piece}" in first_change(stored, changed, lengthened=False)
-    assert f"the {piece}" in first_change(before, changed, lengthened=True)
+        assert first_change(stored, again) is None
+        assert f"the {name}" in first_change(stored, changed)
+    assert f"the {name}" in first_change(before, changed, lengthened=True)
 
 
-def test_a_constant_that_no_short_trajectory_meets_is_a_change():
-    assert first_change(taken(env=walk()), taken(env=walk(prize=20.0)), lengthened=False)
+@pytest.mark.parametrize("setting", [{"shaping": 1.0}, {"keep_info": ("shaped_reward",)}, {}])
+def test_an_entry_of_info_counts_if_training_reads_it(setting):
+    before, changed = (taken(small("a2c", **setting), env=walk(hint=hint)) for hint in (1.0, 2.0))
+    assert bool(first_change(before, changed)) == bool(setting)
+
+
+def as_function(action):
+    return lambda obs: {name: jnp.int32(action) for name in obs}
+
+
+def as_object(action):
+    class Script:
+        def act(self, obs, key):
+            return {name: jnp.full(len(obs[name]), action) for name in obs}
+
+    return Script()
+
+
+def in_a_pool(action):
+    return ["random", as_function(action)]
+
+
+def on_the_host(action):
+    def choose(obs):
+        return np.int32(action)
+
+    return lambda obs: {
+        name: jax.pure_callback(choose, jnp.int32(0), obs[name], vmap_method="sequential")
+        for name in obs
+    }
+
+
+@pytest.mark.parametrize("opponent", [as_object, in_a_pool, on_the_host])
+def test_an_edited_opponent_is_refused(tmp_path, monkeypatch, opponent):
+    config = small("ippo", env="MPE_simple_push_v3")
+    untrained = functools.partial(fit, config, out=tmp_path)
+    # Only the manifest is written, which spares the compilation.
+    monkeypatch.setattr(
+        sys.modules["purerl.experiment.fit"],
+        "_train",
+        lambda store, *_: manifest.update(tmp_path, store.plan, store._own()),
+    )
+    for _ in range(2):
+        untrained(frozen={"adversary": opponent(1)})
+    with pytest.raises(FileExistsError, match="the frozen adversary"):
+        untrained(frozen={"adversary": opponent(2)})
+
+
+SCRIPT = """
+import argparse, gymnasium, numpy as np
+args, CONFIG = argparse.Namespace(budget=12, late=100), {"budget": 12, "prize": 1.0}
+
+def bonus(time):
+    return CONFIG["prize"] if time == args.late else 0.0
+
+class Late(gymnasium.Env):
+    "Pays late."
+    action_space = gymnasium.spaces.Discrete(2)
+    observation_space = gymnasium.spaces.Box(0, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        return np.zeros(1, np.float32), bonus(self.time), self.time in {"a", 200}, False, {}
+
+make, seeds = lambda: Late(), 1
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        ("12", "24", None),
+        ("), 1\n", "), 5\n", None),
+        ("Pays late.", "Another text.", None),
+        ("        self.time += 1", "\n        # A comment.\n        self.time += 1", None),
+        ("else 0.0", "else 0.5", "Late.step.bonus"),
+        ("late=100", "late=101", "args.late = 100 and has 101"),
+        ('"prize": 1.0', '"prize": 2.0', "CONFIG.prize = 1 and has 2"),
+        ("+= 1", "+= 2", "Late.step"),
+    ],
+)
+def test_of_a_script_only_what_a_host_environment_reaches_counts(old, new, named):
+    def of(text):
+        exec(text, names := {"__name__": "__main__"})
+        return taken(env=names["make"])
+
+    assert old in SCRIPT
+    change = first_change(of(SCRIPT), of(SCRIPT.replace(old, new)))
+    assert named in change if named else change is None
 
 
 def test_a_host_environment_that_does_not_follow_its_seed_is_no_change():
     before, again = (taken(env=corridor(seeded=False)) for _ in range(2))
-    assert first_change(before, again, lengthened=False) is None
+    assert first_change(before, again) is None
 
 
-def test_a_host_environment_that_draws_from_numpys_own_generator_is_known_and_leaves_it_alone():
-    def slippery(scale):
-        return lambda: gymnasium.wrappers.TransformReward(
-            corridor()(), lambda reward: scale * np.random.random()
-        )
+def test_a_simulator_is_opened_alone_is_not_played_and_leaves_numpys_generator_as_it_was():
+    calls = []
 
-    before, again, changed = (taken(env=slippery(scale)) for scale in (1, 1, 2))
-    assert first_change(before, again, False) is None and first_change(before, changed, False)
-    setup = purerl.extend.make_setup(small("a2c"), env=slippery(1))
+    class Watched(gymnasium.Wrapper):
+        def __init__(self):
+            super().__init__(corridor()())
+            self.slip = np.random.random()
+            calls.append("open")
+
+        def reset(self, **options):
+            calls.append("reset")
+            return super().reset(**options)
+
+        def close(self):
+            calls.append("close")
+
+    setup = purerl.extend.make_setup(small("a2c"), env=Watched)
+    calls.clear()
     np.random.seed(3)
-    fingerprints.take([(small("a2c"), setup)], True, True)
+    Fingerprints([(one_part(small("a2c"), 1), setup)], ["env"], Watched, True)
+    assert calls == ["open", "close"] * 4
     assert np.random.random() == np.random.RandomState(3).random()
 
 
-def test_outputs_agree_within_rounding_and_no_further():
-    values = np.random.default_rng(0).normal(size=50)
-    exact = signatures.of_arrays(values)
-    assert signatures.agree(exact, signatures.of_arrays(values * (1 + 1e-5)))
-    assert not signatures.agree(exact, signatures.of_arrays(values * 1.01))
-    assert not signatures.agree(exact, signatures.of_arrays(values[::-1]))
+def test_a_place_in_shared_data_is_no_change_and_the_data_are(tmp_path):
+    feed = {"row": 0, "prices": np.arange(9.0)}
+
+    class Backtest(type(corridor()())):
+        def __init__(self):
+            self.feed = feed
+
+    def read_on(run):
+        feed["row"] += 1
+        return len(run.metrics["timesteps"][0]) == 2
+
+    call = {"env": Backtest, "out": tmp_path, "callbacks": [read_on]}
+    assert not fit(scratch(), **call).finished
+    assert fit(scratch(), **call).finished
+    feed["prices"][8] = 0
+    with pytest.raises(FileExistsError, match="prices"):
+        fit(scratch(), **call)
+
+
+def test_another_machine_may_round_a_constant_but_not_change_it():
+    def of(table):
+        return Trace(lambda index: jnp.asarray(table)[index], 0).fingerprint()
+
+    table = np.linspace(-1, 2, 50, dtype=np.float32)
+    here, rounded = of(table), of(np.nextafter(table, 9))
+    assert not agree(here, rounded)
+    elsewhere = here | {"machine": "another"}
+    assert agree(elsewhere, rounded)
+    assert not agree(elsewhere, of(table * 1.01)) and not agree(elsewhere, of(table[::-1]))
+
+
+def test_a_longer_run_may_have_a_longer_schedule_and_other_hooks():
+    def of(total, earlier=(), **others):
+        config = small("a2c", total_timesteps=total)
+        optimizer = optax.inject_hyperparams(optax.sgd)(optax.linear_schedule(0.1, 0, total))
+        setup = purerl.extend.make_setup(config, optimizer=optimizer, **others)
+        part = Part(
+            resolved._filled({"total_timesteps": total}), [0], {}, 1, None, earlier, traced=()
+        )
+        return Fingerprints([(part, setup)], ["optimizer", "config"], None, True).taken
+
+    resolved = small("a2c").resolved(purerl.extend.make_setup(small("a2c")))
+    hooks = purerl.Hooks(lambda count, batch: {"best": batch.reward.max()})
+    before, longer = of(160), of(320, (Budget(160, resolved.num_logs),), hooks=hooks)
+    assert first_change(before, longer, lengthened=True) is None
+    assert "the optimizer" in first_change(before, longer)
 
 
 @pytest.mark.parametrize("stop", [2, 4])
@@ -240,7 +390,7 @@ def test_resume_refuses_an_edited_config_and_names_the_way_to_lengthen(tmp_path,
     config = small("a2c")
     plan = purerl.experiment.plan.Plan.checked(config, 1, None, 1)
     plan = plan.divided(purerl.extend.make_setup, env_by_name=True)
-    manifest.write(tmp_path, plan, {"own_pieces": {}})
+    manifest.write(tmp_path, plan, {"components": []})
     edited = dataclasses.replace(plan.resolved(), total_timesteps=320)
     files.write_whole({tmp_path / "config.yaml": purerl.config_files.files.to_yaml(edited)})
     with pytest.raises(SystemExit):
