@@ -28,7 +28,12 @@ def summary(rows: Mapping[str, Any]) -> Iterator[list[str]]:
         yield [_title(race), own, peer, *(_times(*each) for each in found)]
     if medians:
         means = np.exp(np.log(medians).mean(0))
-        yield ["Geometric mean against other libraries", "", "", *(_times(mean, any_bound) for mean in means)]
+        yield [
+            "Geometric mean against other libraries",
+            "",
+            "",
+            *(_times(mean, any_bound) for mean in means),
+        ]
 
 
 def details(rows: Mapping[str, Any]) -> Iterator[list[str]]:

@@ -3,15 +3,17 @@
 import dataclasses
 import shlex
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from purerl import fields
 from purerl.config.base import Config
+from purerl.config.building import Setup
 from purerl.config_files.files import as_plain_data, to_mapping
 from purerl.envs.host.lifetime import host_of
-from purerl.envs.task import Task
 from purerl.experiment import fingerprints, manifest, sweeps
 from purerl.experiment.plan import Budget, Part, Plan
 from purerl.experiment.sweeps import Point
@@ -66,13 +68,24 @@ def continued(folder: Path, asked: Plan, own: JsonObject, extend: bool) -> Plan:
 
 
 def check_unchanged(
-    folder: Path, plan: Plan, taken: JsonObject, env: Any, network: Any, task: Task
+    folder: Path, plan: Plan, taken: JsonObject, objects: Mapping[str, Any], setup: Setup
 ) -> None:
-    """Refuse components that are not those which the folder's results are from."""
+    """Refuse components that are not those which the folder's results are from.
+
+    `objects` are the environment and the policies that `fit` was given, by role.
+    """
     recorded = manifest.read(folder)
     lengthened = len(plan.earlier) > len(recorded["earlier"])
+
+    def init() -> object:
+        return fingerprints.built(plan.parts[0].config, setup).init(jax.random.key(0))
+
     with fingerprints.seeded_globally():
-        change = components.first_change(recorded, env, network, host_of(task))
+        change = (
+            components.first_change(recorded, objects["env"], setup.network, host_of(setup.env))
+            or components.changed_attribute(recorded, objects)
+            or components.changed_network(recorded, setup.network, init)
+        )
     old = recorded.get("fingerprints", {})
     if change := change or fingerprints.first_change(old, taken, lengthened):
         raise FileExistsError(

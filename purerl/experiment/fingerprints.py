@@ -211,13 +211,13 @@ def _training(part: Part, setup: Setup, with_learning: bool) -> Callable[[], PyT
             return start, outcome._replace(info={})
         # As in training, a swept float is traced, so a first value of 0 turns nothing off.
         swept = {name: jax.random.uniform(key) for name in floats}
-        algorithm = _built(sweeps.applied(config, swept), setup)
+        algorithm = built(sweeps.applied(config, swept), setup)
         return start, outcome._replace(info={}), algorithm.step(algorithm.init(key))[0]
 
     return train
 
 
-def _built(config: Config, setup: Setup) -> Algorithm:
+def built(config: Config, setup: Setup) -> Algorithm:
     """An optimiser is traced apart, so here it only holds its state."""
     if (own := setup.optimizer) is not None:
         idle = optax.GradientTransformationExtraArgs(
@@ -231,7 +231,7 @@ def _built(config: Config, setup: Setup) -> Algorithm:
 
 
 def _updates(config: Config, setup: Setup) -> PyTree:
-    algorithm = _built(config, setup)
+    algorithm = built(config, setup)
     policy = jax.eval_shape(lambda: algorithm.policy(algorithm.init(jax.random.key(0))))
 
     def filled(size: float) -> PyTree:

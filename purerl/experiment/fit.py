@@ -146,7 +146,7 @@ def fit(
         built = [(part, programs.setup(part.config)) for part in plan.parts]
         found = Fingerprints(built, names + given.with_own_code(policies), env, path is not None)
         if path is not None and not accept_changes:
-            asked = (path, plan, found.taken, env, network, built[0][1].env)
+            asked = (path, plan, found.taken, {"env": env, **policies}, built[0][1])
             device_tools.in_writer(lambda: continuing.check_unchanged(*asked), path)
         store = Store(plan, path, network, lambda: own | {"fingerprints": found.settled()})
         if not is_new:

@@ -2,16 +2,22 @@
 
 import contextlib
 import hashlib
+import inspect
 import math
 import re
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from purerl.envs.host import native
+from purerl.networks.modes import LOSSES, STATISTICS
+from purerl.networks.own_modules import ROLES, by_role
 from purerl.storage.files import JsonObject
-from purerl.storage.traces import Trace, as_numpy, weighted_sum
+from purerl.storage.traces import Trace, as_numpy, waves, weighted_sum
 
 TEXTS, SCRIPT = "own_pieces", "code of your own"
 _HOST_STEPS = 64
@@ -25,6 +31,7 @@ def upgraded(manifest: JsonObject) -> JsonObject:
     found = {"env": {"name": texts["env"].partition("(")[0]}} if "env" in texts else {}
     scripts = [name for name in given if not re.match("random$|a policy with ", given[name])]
     return manifest | {
+        TEXTS: texts | {name: given[name] for name in scripts},
         "components": list(texts),
         "fingerprints": found | manifest.get("fingerprints", {}),
         "given": given | dict.fromkeys(scripts, SCRIPT),
@@ -52,6 +59,54 @@ def first_change(manifest: JsonObject, env: Any, network: Any, host: Any) -> str
             if not math.isclose(total, weighted_sum(own), abs_tol=1e-3 * size):
                 return "the env paid other rewards"
     return None
+
+
+def changed_attribute(manifest: JsonObject, objects: Mapping[str, Any]) -> str | None:
+    """The text of an environment or of a scripted opponent has its attributes."""
+    for role, text in manifest.get(TEXTS, {}).items():
+        for name, value in getattr(objects.get(role), "__dict__", {}).items():
+            stored = re.findall(rf"[( ]{re.escape(name)}=([^,()]*)[,)]", text)
+            if isinstance(value, int | float) and stored and repr(value) not in stored:
+                return f"the {role} had {name} = {stored[0]} and has {value!r}"
+    return None
+
+
+def changed_network(manifest: JsonObject, network: Any, init: Callable[[], Any]) -> str | None:
+    """Version 3 has sums of each module's outputs, on inputs shaped as `init` shapes them."""
+    sums = manifest.get("fingerprints", {}).get("network", {}).get("outputs")
+    if TEXTS not in manifest or not sums:
+        return None
+    kinds, calls = tuple({type(each) for each in by_role(network, ROLES).values()}), {}
+
+    def watch(method: Callable[..., Any], arguments: Any, named: Any, context: Any) -> Any:
+        module = context.module
+        is_given = module.name in (None, *ROLES, "whole") and isinstance(module, kinds)
+        if is_given and context.method_name == "__call__":
+            shapes = jax.eval_shape(lambda: arguments)
+            calls.setdefault(str(module.name), (module.clone(name=None), shapes))
+        return method(*arguments, **named)
+
+    def filled(shapes: Any, size: float = 1) -> Any:
+        return jax.tree.map(lambda x: jnp.asarray(size * waves(x.shape)).astype(x.dtype), shapes)
+
+    def outputs(module: Any, shapes: Any) -> Any:
+        key, inputs = jax.random.key(0), filled(shapes)
+        mode = {"train": True} if "train" in inspect.signature(module.__call__).parameters else {}
+        variables = filled(jax.eval_shape(lambda: module.init(key, *inputs, **mode)), 0.3)
+        variables.pop(LOSSES, None)
+        options = {"mutable": [STATISTICS, LOSSES], "rngs": {"params": key}}
+        return module.apply(variables, *inputs, **options, **mode)
+
+    with nn.intercept_methods(watch):
+        jax.eval_shape(init)
+    with jax.default_matmul_precision("highest"):
+        results = [outputs(*call) for call in calls.values()]
+    leaves = jax.tree.leaves(results, is_leaf=lambda node: hasattr(node, "mode"))
+    read = [(each.mode(), each.entropy()) if hasattr(each, "mode") else each for each in leaves]
+    now = [weighted_sum(as_numpy(x)) for x in jax.tree.leaves(read) if isinstance(x, jax.Array)]
+    pairs = zip(sums, now, strict=False)
+    agrees = all(math.isclose(total, own, abs_tol=1e-3 * size) for (total, size), own in pairs)
+    return None if agrees and len(sums) == len(now) else "the network computed something else"
 
 
 def comparable(then: JsonObject, now: JsonObject) -> tuple[JsonObject, JsonObject]:

@@ -4,7 +4,9 @@ import dataclasses
 import functools
 import json
 import signal
+import types
 
+import flax.linen as nn
 import gymnasium
 import jax
 import jax.numpy as jnp
@@ -21,7 +23,7 @@ from purerl.formats import components, migrations, runs
 from purerl.formats.migrations import Convert, Rename
 from purerl.storage import files
 from tests.experiment.scratch import after, contents, fit, one_part, scratch
-from tests.toys import assert_same
+from tests.toys import KEY, assert_same, small
 
 
 def like(arrays):
@@ -207,3 +209,25 @@ def test_an_environment_is_still_known_by_the_digests_that_version_3_stored():
     stored = {"env": {"name": "Walk", "versions": "", **digests}}
     assert first_change(stored, taken(1.0)) is None
     assert first_change(stored, taken(2.0))
+
+
+@pytest.mark.parametrize(("activation", "is_same"), [(jnp.tanh, True), (nn.relu, False)])
+def test_a_network_is_still_known_by_the_outputs_that_version_3_stored(activation, is_same):
+    class Torso(nn.Module):
+        @nn.compact
+        def __call__(self, rows, train):
+            hidden = nn.BatchNorm(not train)(nn.Dense(4)(rows))
+            return activation(nn.Dropout(0.5, deterministic=not train)(hidden))
+
+    sums = [[-0.74129, 0.74129], [1.21633, 1.9798], [1.19952, 1.95152]]
+    manifest = {"own_pieces": {}, "fingerprints": {"network": {"outputs": sums}}}
+    network = {"torso": Torso()}
+    init = functools.partial(purerl.make_algorithm(small("a2c"), network=network).init, KEY)
+    assert (components.changed_network(manifest, network, init) is None) == is_same
+
+
+def test_a_scripted_opponent_of_version_3_is_known_by_its_numbers():
+    manifest = runs.upgraded({"own_pieces": {}, "given": {"frozen b": "Script(bid=2, rate=0.5)"}})
+    same, other = ({"frozen b": types.SimpleNamespace(bid=bid, rate=0.5)} for bid in (2, 3))
+    assert components.changed_attribute(manifest, same) is None
+    assert components.changed_attribute(manifest, other) == "the frozen b had bid = 2 and has 3"
