@@ -1,5 +1,6 @@
 """Gymnasium's vector environments, against steps that are known by hand."""
 
+import contextlib
 from functools import partial
 
 import gymnasium
@@ -12,6 +13,8 @@ from gymnasium.wrappers import vector as wrappers
 from numpy.testing import assert_allclose, assert_array_equal
 
 import purerl
+from purerl.envs.host import native
+from purerl.envs.registry import load_env
 from tests.toys import KEY, on, small
 
 
@@ -69,6 +72,17 @@ def test_an_asynchronous_vector_plays_the_same_episodes(mode):
         return purerl.evaluate(act, lambda: vector(mode, 4, kind), KEY, 8).returns
 
     assert_array_equal(returns(AsyncVectorEnv), returns(SyncVectorEnv))
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_vector_without_shared_memory_has_no_false_first_steps(mode):
+    def played(kind):
+        host, _ = load_env(lambda: vector(mode, 2, kind), None, None)
+        with contextlib.closing(host.opener(1, False)) as copy:
+            return [(step.reward[0], *step.final_obs.features[0]) for step in native.play(copy, 12)]
+
+    steps = played(partial(AsyncVectorEnv, shared_memory=False))
+    assert steps == played(SyncVectorEnv) and all(pay == time > 0 for pay, time, _ in steps)
 
 
 def test_a_native_vector_that_resets_in_the_next_step_loses_no_action():

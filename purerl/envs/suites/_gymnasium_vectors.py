@@ -63,7 +63,9 @@ class _Vector:
         layers = _layers(source)
         resets = [type(each).reset.__module__ for each in layers]  # Another's may ignore the mask.
         is_maskable = is_gymnasiums and all(each.startswith("gymnasium.") for each in resets)
-        self.resets_one_copy = is_maskable or self._mode != "NEXT_STEP"
+        # Without shared memory, Gymnasium's workers reset in the next step even after a `reset`.
+        self._insists = not getattr(source.unwrapped, "shared_memory", True)
+        self.resets_one_copy = (is_maskable and not self._insists) or self._mode != "NEXT_STEP"
         self.used = min(source.num_envs, wanted) if self.resets_one_copy else 1
         self._has_method = is_gymnasiums and self._copies_have(MASK_METHOD)
         if any(getattr(each, "update_running_mean", False) for each in layers) or (
@@ -79,15 +81,8 @@ class _Vector:
         return self._starts[: self.used]
 
     def step(self, actions: Sequence[PyTree]) -> list[tuple[Any, ...]]:
-        from gymnasium.vector import utils
-
-        space, count = self.env.single_action_space, self.env.num_envs
-        spare = [self._legal_action(row) for row in range(self.used, count)]
-        joined = utils.concatenate(
-            space, [*actions, *spare], utils.create_empty_array(space, count)
-        )
-        obs, rewards, terminated, truncated, infos = self.env.step(joined)
-        self._starts, done = self._read(obs, infos), np.logical_or(terminated, truncated)
+        rewards, terminated, truncated, infos = self._step_all(actions)
+        done = np.logical_or(terminated, truncated)
         results = []
         for row, (seen, mask) in enumerate(self._starts[: self.used]):
             info = infos[row]
@@ -109,13 +104,28 @@ class _Vector:
                 (old, new)[int(ended)]
                 for old, new, ended in zip(before, self._starts, done, strict=True)
             ]
-        elif not self.resets_one_copy and done[0]:
+        elif done[0] and self._insists:
+            self._step_all(actions)
+        elif done[0]:
             self.reset()
         return results
 
     def start(self, row: int) -> Start:
         """Where that copy's next step begins."""
         return self._starts[row]
+
+    def _step_all(self, actions: Sequence[PyTree]) -> list[Any]:
+        """What Gymnasium's `step` returns after the observations."""
+        from gymnasium.vector import utils
+
+        space, count = self.env.single_action_space, self.env.num_envs
+        spare = [self._legal_action(row) for row in range(self.used, count)]
+        joined = utils.concatenate(
+            space, [*actions, *spare], utils.create_empty_array(space, count)
+        )
+        obs, *rest = self.env.step(joined)
+        self._starts = self._read(obs, rest[-1])
+        return rest
 
     def _read(self, obs: PyTree, infos: Sequence[Any]) -> list[Start]:
         from gymnasium.vector import utils
