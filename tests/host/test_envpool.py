@@ -1,12 +1,17 @@
 """EnvPool's late reset and its time limits, against CartPole's equations."""
 
+import contextlib
+
 import gymnasium
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import purerl
+from purerl.envs.host import native
+from purerl.envs.registry import load_env
 from tests.host.simulated import rollout_of
 from tests.toys import KEY, assert_same, small
 
@@ -82,3 +87,80 @@ def test_a_pool_is_refused_with_the_way_to_name_it():
 
     with pytest.raises(ValueError, match="envpool:Hopper-v5"):
         purerl.make_train(purerl.PPOConfig(), env=envpool.make_gymnasium("CartPole-v1"))
+
+
+def opened(name, **kwargs):
+    return contextlib.closing(load_env(f"envpool:{name}", kwargs, None)[0].opener(1, False))
+
+
+def test_atari_plays_its_later_lives_and_only_the_last_ends_the_game():
+    with opened("Breakout-v5", episodic_life=True) as game:
+        game.reset(np.zeros(1, int))
+        steps = [game.step(np.zeros(1, int)) for _ in range(160)]
+    ends = [
+        (step.info["lives"][0], step.life_lost[0], step.terminated[0])
+        for step in steps
+        if step.life_lost[0] or step.terminated[0]
+    ]
+    assert ends == [(4, 1, 0), (3, 1, 0), (2, 1, 0), (1, 1, 0), (0, 0, 1), (4, 1, 0)]
+
+
+@pytest.mark.parametrize(
+    ("name", "idle", "firing"),
+    [
+        ("Basic-v1", [0, 0, 0], [0, 0, 1]),
+        ("Deathmatch-v1", *({"buttons": np.eye(17)[0] * on, "deltas": [0] * 3} for on in (0, 1))),
+    ],
+)
+def test_vizdoom_fires_only_when_told_to(name, idle, firing, tmp_path, monkeypatch):
+    def shots(action):
+        batch = jax.tree.map(np.atleast_2d, action, is_leaf=lambda node: isinstance(node, list))
+        with opened(name) as game:
+            game.reset(np.zeros(1, int))
+            ammo = [game.step(batch).info["SELECTED_WEAPON_AMMO"][0] for _ in range(8)]
+        return ammo[0] - ammo[-1]
+
+    monkeypatch.chdir(tmp_path)  # It writes its settings there.
+    assert shots(idle) == 0 < shots(firing)
+
+
+def test_2048_has_its_mask_so_that_every_move_is_legal():
+    steps, _ = rollout_of("envpool:Play2048-v1", 40)
+    assert not steps.obs.legal.all() and (steps.reward >= 0).all()  # An illegal move costs 1.
+
+
+@pytest.mark.parametrize(
+    ("name", "choices"),
+    [
+        ("Tetris-v0", (4, 10)),
+        ("Sudoku-v0", (9, 9, 9)),
+        ("BinPack-v2", (40, 20)),
+        ("Minesweeper-v0", (10, 10)),
+        ("FlatPack-v0", (25, 4, 9, 9)),
+    ],
+)
+def test_a_joint_mask_makes_one_choice_of_an_actions_entries(name, choices):
+    import envpool
+
+    theirs = envpool.make_gymnasium(name, num_envs=1, seed=[0])
+    entries = np.argwhere(theirs.reset()[0]["action_mask"][0])[-1]
+    with opened(name) as ours:
+        assert ours.action_space.n == np.prod(choices)
+        ours.reset(np.zeros(1, int))
+        step = ours.step(np.ravel_multi_index(entries, choices)[None])
+    assert_same(step.final_obs.features, theirs.step(entries[None])[0])
+
+
+def test_tetris_trains():
+    run = purerl.fit(small("ppo", env="envpool:Tetris-v0"), progress=False)
+    assert np.isfinite(run.metrics["loss"]).all()
+
+
+def test_a_task_that_would_reset_itself_gives_its_true_last_observation():
+    last = []
+    for name in ("Craftax-Classic-Symbolic-AutoReset-v1", "Craftax-Classic-Symbolic-v1"):
+        with opened(name, max_episode_steps=3) as game:
+            *_, step = native.play(game, 3)
+        last.append(step.final_obs.features)
+    assert step.truncated.all() and (last[0] != step.obs.features).any()
+    assert_array_equal(*last)

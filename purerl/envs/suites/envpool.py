@@ -13,6 +13,7 @@ from purerl.envs.host import native
 from purerl.envs.host.env import HostEnv
 from purerl.envs.host.maker import check_settings
 from purerl.envs.interface import Env, HostObservation, Step
+from purerl.envs.suites import _envpool_actions
 from purerl.envs.suites._libraries import load, quietly
 from purerl.types import EnvParams, PyTree, Space
 
@@ -20,6 +21,7 @@ BARE_NAMES = False
 
 # purerl decides these, for training and evaluation apart.
 _NOT_SETTINGS = ("num_envs", "batch_size", "seed", "env_seed", "max_num_players", "base_path")
+_MASK_KEYS = (MASK_KEY, "legal_action_mask")
 _NOT_INFO = ("env_id", "elapsed_step")
 
 
@@ -38,11 +40,15 @@ def make(name: str, kwargs: Mapping[str, object], params: EnvParams) -> Env:
         )
     known = {key: value for key, value in defaults.items() if key not in _NOT_SETTINGS}
     settings = options.checked(name, kwargs, known)
+    if "auto_reset" in known:
+        settings["auto_reset"] = False  # It would hide an episode's last observation.
     with quietly():
         spec = envpool.make_spec(name, **settings)
-        spaces = spec.gymnasium_action_space, _unbounded(spec.gymnasium_observation_space)
-    native.check_observable(spaces[1])
-    return HostEnv(partial(_Pool, partial(envpool.make_gymnasium, name, **settings), spaces))
+        actions, translate = _envpool_actions.read(spec)
+        observations = _unbounded(spec.gymnasium_observation_space)
+    native.check_observable(observations)
+    make_pool = partial(envpool.make_gymnasium, name, **settings)
+    return HostEnv(partial(_Pool, make_pool, (actions, observations), translate))
 
 
 def adapt(source: Any, params: EnvParams) -> Env | None:
@@ -60,8 +66,14 @@ class _Pool:
     agents: Sequence[str] = ()
 
     def __init__(
-        self, make: Callable[..., Any], spaces: Sequence[Space], count: int, drawn: bool
+        self,
+        make: Callable[..., Any],
+        spaces: Sequence[Space],
+        translate: _envpool_actions.Translator,
+        count: int,
+        drawn: bool,
     ) -> None:
+        self._translate = translate
         self._make = partial(make, num_envs=count, render_mode="rgb_array" if drawn else None)
         self._pool: Any = None
         (self.action_space, self.observation_space), self.has_masks = spaces, False
@@ -70,14 +82,15 @@ class _Pool:
         self.close()
         with quietly():
             self._pool = self._make(seed=seeds.tolist())  # It takes seeds only when it is made.
+            self._ends_at_lives = self._pool.config.get("episodic_life", False)
             return self._observed(*self._pool.reset())
 
     def step(self, action: PyTree) -> Step:
-        action = native.as_native(self.action_space, action)
+        action = self._translate(native.as_native(self.action_space, action))
         seen, reward, terminated, truncated, info = self._pool.step(action)
         obs = final_obs = self._observed(seen, info)
         if (ended := np.flatnonzero(terminated | truncated)).size:
-            fresh, about = self._pool.reset(ended.astype(np.int32))
+            fresh, about = self._restart(ended.astype(np.int32), action)
             obs = jax.tree.map(np.array, final_obs)
             starts = jax.tree.leaves(self._observed(fresh, about))
             for old, new in zip(jax.tree.leaves(obs), starts, strict=True):
@@ -87,7 +100,11 @@ class _Pool:
             for name, column in info.items()
             if name not in _NOT_INFO and getattr(column, "ndim", None) == 1
         }
-        return Step(obs, None, reward, terminated, truncated, numbers, final_obs=final_obs)
+        step = Step(obs, None, reward, terminated, truncated, numbers, final_obs=final_obs)
+        if not (self._ends_at_lives and "terminated" in info):
+            return step
+        is_over = info["terminated"] != 0  # Atari's game, where `terminated` is of a life.
+        return step._replace(terminated=terminated & is_over, life_lost=terminated & ~is_over)
 
     def render(self) -> np.ndarray:
         return self._pool.render()[0]
@@ -97,9 +114,17 @@ class _Pool:
             self._pool.close()
         self._pool = None  # Its threads end with its last reference.
 
+    def _restart(self, rows: np.ndarray, action: np.ndarray) -> tuple[PyTree, Mapping[str, Any]]:
+        if not self._ends_at_lives:
+            return self._pool.reset(rows)
+        # `reset` begins a new game. Only the late reset, in a step, goes on to the next life.
+        seen, *_, info = self._pool.step(action[rows], rows)
+        return seen, info
+
     def _observed(self, seen: PyTree, info: Mapping[str, Any]) -> HostObservation:
-        self.has_masks = MASK_KEY in info
-        return HostObservation(seen, info[MASK_KEY] != 0 if self.has_masks else None)
+        legal = next((info[key] != 0 for key in _MASK_KEYS if key in info), None)
+        self.has_masks = legal is not None
+        return HostObservation(seen, legal)
 
 
 def _unbounded(space: Space) -> Space:
