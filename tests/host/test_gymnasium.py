@@ -123,16 +123,6 @@ def test_check_env_finds_episodes_that_the_seed_does_not_decide(env):
         assert len(purerl.check_env(env)) == 1
 
 
-def test_copies_that_would_all_play_alike_are_refused():
-    def seeded_in_the_constructor():
-        env = Unseeded()
-        env.np_random = np.random.default_rng(0)
-        return env
-
-    with pytest.raises(ValueError, match="same episodes in the same order"):
-        load_task(seeded_in_the_constructor)
-
-
 @pytest.mark.parametrize("name", ["NormalizeObservation", "NormalizeReward"])
 def test_a_wrapper_with_running_statistics_is_refused_unless_they_are_frozen(name):
     def wrapped(running):

@@ -36,12 +36,12 @@ def mask(draws, size):
 
 
 def scripted(base, seed):
-    """Every copy draws from `seed` once it is reset with any seed, whatever the actions."""
+    """A copy draws from `seed` and its own, whatever the actions. The last copy's is kept."""
 
     class Scripted(base):
         def reset(self, *, seed=None, options=None, own=seed):
             if seed is not None:
-                self.draws = np.random.default_rng(own)
+                self.draws, Scripted.last_seed = np.random.default_rng([own, seed]), seed
             self.time = 0
             return self.start()
 
@@ -82,7 +82,7 @@ def test_gymnasium(base, seed):
     make = scripted(base, seed)
     steps = jax.tree.map(lambda leaf: leaf[:, 1], rollout_of(make, STEPS)[0])
     env = make()
-    obs, _ = env.reset(seed=0)
+    obs, _ = env.reset(seed=make.last_seed)
     for time in range(STEPS):
         assert_array_equal(steps.obs.features["place"][time], obs["place"])
         assert_array_equal(steps.obs.legal[time], np.concatenate(env.legal))
@@ -136,7 +136,7 @@ def test_pettingzoo(seed):
     make = scripted(Several, seed)
     steps = jax.tree.map(lambda leaf: leaf[:, 1], rollout_of(make, STEPS)[0])
     env = make()
-    obs, _ = env.reset(seed=0)
+    obs, _ = env.reset(seed=make.last_seed)
     for time in range(STEPS):
         assert steps.obs.alive[time].tolist() == [name in env.agents for name in AGENTS]
         assert steps.obs.global_state[time, 0].tolist() == [env.level, env.time]

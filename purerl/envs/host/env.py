@@ -17,9 +17,9 @@ import numpy as np
 from jax import Array
 from jax.experimental.buffer_callback import buffer_callback
 
-from purerl.envs.host import native, values
+from purerl.envs.host import ctrl_c, native, values
 from purerl.envs.host.pools import CLOSED, Link, Pools
-from purerl.envs.host.simulators import Opener
+from purerl.envs.host.simulators import Opener, Seater
 from purerl.envs.interface import Env, HostObservation, Step
 from purerl.kernels.random import fast_random
 from purerl.maths.axes import most_of_any_seed
@@ -36,13 +36,25 @@ class HostEnv(Env):
             least that its episodes last on average, in steps. Otherwise 0.
         failure: What a simulator raised, until it is passed on.
         holds_failure: Whether the program then runs on, with episodes that end at once.
+        is_interrupted: Tells whether Ctrl-C has been pressed, which then counts as a failure.
+        is_one_object: Whether every copy that is opened is the same one.
     """
 
-    def __init__(self, opener: Opener, *, frames_run_for: int = 0) -> None:
-        self.frames_run_for = frames_run_for
+    def __init__(
+        self,
+        opener: Opener,
+        seater: Seater | None = None,
+        *,
+        frames_run_for: int = 0,
+        is_one_object: bool = False,
+    ) -> None:
+        self.frames_run_for, self.is_one_object = frames_run_for, is_one_object
+        self.is_interrupted: Callable[[], bool] = ctrl_c.never
+        self._must_stop = False
         self.failure: BaseException | None = None
         self.holds_failure = False
-        self.opener, self.pools = opener, Pools(opener)
+        self.opener = opener
+        self.pools = Pools(seater or (lambda seats, drawn: opener(len(seats), drawn)))
         # Each device calls from a thread of its own, and few simulators allow for that.
         self._lock = threading.RLock()
         weakref.finalize(self, self.pools.close_all)
@@ -92,8 +104,13 @@ class HostEnv(Env):
         jax.debug.callback(self._close_pool, most_of_any_seed(link.pool.max()))
         return link._replace(pool=jnp.full_like(link.pool, CLOSED))
 
+    def stop(self) -> None:
+        """Have a program that is running in another thread fail at its next call."""
+        self._must_stop = bool(self.pools)
+
     def close(self) -> None:
         with self._lock:
+            self._must_stop = False
             self.pools.close_all()
 
     def _parameters(self) -> PyTree:
@@ -106,16 +123,19 @@ class HostEnv(Env):
         with self._lock:
             self.pools.close(int(np.asarray(number)))
 
-    def _step(self, numbers: np.ndarray, action: PyTree) -> Step:
+    def _step(self, numbers: np.ndarray, action: PyTree, among: int) -> Step:
         *link, spare_seeds = numbers.T
-        step = self.pools.step(Link(*link), spare_seeds, action)
+        step = self.pools.step(Link(*link), spare_seeds, action, among)
         self._info_seen.update(step.info or ())
         return step
 
     def _call_out(
         self, function: Callable[..., PyTree], types: PyTree, *arguments: PyTree
     ) -> PyTree:
-        """`function` takes and gives arrays with one batch axis. `types` are those of one row."""
+        """`function` takes and gives arrays with one batch axis. `types` are those of one row.
+
+        It is also given the size of the innermost vmap, which is over the copies of one run.
+        """
         own_axes = arguments[0].ndim
 
         def on_host(*arguments: PyTree) -> PyTree:
@@ -127,7 +147,9 @@ class HostEnv(Env):
             with self._lock:
                 try:
                     if not (self.holds_failure and self.failure is not None):
-                        return _conformed(function(*rows), types, batch)
+                        if self._must_stop or self.is_interrupted():
+                            raise KeyboardInterrupt
+                        return _conformed(function(*rows, math.prod(batch[-1:])), types, batch)
                 except BaseException as error:
                     self.failure = error
                     self.close()

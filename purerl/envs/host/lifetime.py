@@ -6,8 +6,9 @@ from typing import TypeVar
 
 import jax
 
+from purerl.envs.host import ctrl_c
 from purerl.envs.host.env import HostEnv
-from purerl.envs.host.pools import Link
+from purerl.envs.host.pools import ONE_OBJECT, Link
 from purerl.envs.task import Task
 from purerl.types import PyTree
 
@@ -18,6 +19,12 @@ def host_of(task: Task) -> HostEnv | None:
     """An algorithm of a user's own may have something else in place of a task."""
     is_host = isinstance(task, Task) and isinstance(task.env.inner, HostEnv)
     return task.env.inner if is_host else None  # type: ignore[return-value]
+
+
+def check_enough_copies(task: Task, num_envs: int, eval_episodes: int | None) -> None:
+    host = host_of(task)
+    if host is not None and host.is_one_object and (num_envs > 1 or eval_episodes):
+        raise ValueError(ONE_OBJECT)
 
 
 def released(task: Task, state: PyTree) -> PyTree:
@@ -40,13 +47,31 @@ def with_own_errors(task: Task, compute: Callable[[], Result]) -> Result:
     if not host.holds_failure:
         host.failure = None
     try:
-        result = jax.block_until_ready(compute())
+        result = _until_interrupted(host, compute)
     except Exception:
         if host.failure is None:
             raise
     if host.failure is not None:
         raise host.failure
     return result
+
+
+def _until_interrupted(host: HostEnv, compute: Callable[[], Result]) -> Result:
+    """A program outlives the call that started it, and would go on stepping its simulators."""
+    started = []
+    with ctrl_c.watched() as host.is_interrupted:
+        try:
+            started.append(compute())
+            return jax.block_until_ready(started[0])
+        except (KeyboardInterrupt, SystemExit):
+            host.stop()
+            if started:
+                with contextlib.suppress(Exception):
+                    jax.block_until_ready(started)
+                host.close()
+            raise
+        finally:
+            host.is_interrupted = ctrl_c.never
 
 
 @contextlib.contextmanager

@@ -11,14 +11,15 @@ import jax
 import numpy as np
 
 from purerl import fields
-from purerl.envs.host import native
+from purerl.envs.host import generators, habits
+from purerl.envs.host.apart import Apart
 from purerl.envs.host.env import HostEnv
-from purerl.envs.host.simulators import Opener, Simulators
+from purerl.envs.host.pools import ONE_OBJECT
+from purerl.envs.host.simulators import Opener, Seat, Simulators
 from purerl.envs.host.workers import InSubprocesses
 from purerl.types import EnvParams
 
 SUBPROCESSES, SIZE = "subprocesses", "num_envs"
-_EPISODES_TO_PASS, _EPISODES_TO_REFUSE = 4, 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Maker:
             for _ in range(count):
                 made.append(self.function(**kwargs))
             if len({id(getattr(each, "unwrapped", each)) for each in made}) < count:
-                raise ValueError("env returns the same object at each call; have it make a new one")
+                raise ValueError(ONE_OBJECT)
         return made
 
     def _refusal(self, kwargs: Mapping[str, object]) -> str | None:
@@ -77,40 +78,29 @@ def on_host(maker: Maker, batcher: Batcher, params: EnvParams) -> HostEnv:
         f"env_kwargs.{SUBPROCESSES}", maker.kwargs.get(SUBPROCESSES, 0), at_least=0, at_most=1024
     )
 
-    def here(count: int, drawn: bool) -> Simulators:
+    def opener(count: int, drawn: bool) -> Simulators:
         copies = maker.copies(count, drawn)
         with _closed_on_error(copies):
             return batcher(copies)
 
-    def opener(count: int, drawn: bool) -> Simulators:
-        return InSubprocesses(here, count, workers) if workers and count > 1 else here(count, drawn)
-
-    check_copies_differ(opener)
-    return HostEnv(opener)
+    return host_env(opener, workers)
 
 
-def check_copies_differ(opener: Opener) -> None:
-    """Refuse an environment whose episodes vary, but in the same order in every copy."""
+def host_env(opener: Opener, workers: int = 0) -> HostEnv:
+    """For environments that are written in Python, and so may have any habit."""
+    own = habits.of(opener)
 
-    def beginning(copy: Simulators, seed: int) -> list[bytes]:
-        obs = copy.reset(np.array([seed]))
-        step = copy.step(native.any_action(copy.action_space, obs))
-        return [leaf.tobytes() for leaf in jax.tree.leaves((obs, step.final_obs, step.reward))]
+    def here(seats: Sequence[Seat], drawn: bool) -> Simulators:
+        if own.seeds_globally or own.order:
+            return Apart(opener, own, seats, drawn)
+        return opener(len(seats), drawn)
 
-    with contextlib.closing(opener(1, False)) as one, contextlib.closing(opener(1, False)) as other:
-        seen: list[list[bytes]] = []
-        # Chance could make a few episodes agree, but not this many.
-        for episode in range(_EPISODES_TO_REFUSE):
-            seen.append(beginning(one, 2 * episode))
-            if beginning(other, 2 * episode + 1) != seen[-1]:
-                return
-            if seen == [seen[0]] * _EPISODES_TO_PASS:
-                return
-    raise ValueError(
-        "env's copies all play the same episodes in the same order, whatever seed reset is given, "
-        "so every evaluation episode would be the first; seed its generator in reset, not in the "
-        "constructor, as Gymnasium's super().reset(seed=seed) does for self.np_random"
-    )
+    def seater(seats: Sequence[Seat], drawn: bool) -> Simulators:
+        is_spread = workers and len(seats) > 1
+        return InSubprocesses(here, seats, workers) if is_spread else here(seats, drawn)
+
+    with generators.borrowed(own.seeds_globally):
+        return HostEnv(opener, seater, is_one_object=own.is_one_object and not workers)
 
 
 def check_settings(kwargs: Mapping[str, object], params: EnvParams) -> None:

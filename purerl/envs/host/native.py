@@ -29,7 +29,11 @@ def as_native(space: Space, action: PyTree) -> PyTree:
 
 def play(copy: Simulators, steps: int) -> Iterator[Step]:
     """The steps of one copy, under random legal actions, always the same."""
-    obs, draw = copy.reset(np.zeros(1, np.int32)), _sampler(copy.action_space, 0)
+    yield from play_from(copy, copy.reset(np.zeros(1, np.int32)), steps)
+
+
+def play_from(copy: Simulators, obs: HostObservation, steps: int) -> Iterator[Step]:
+    draw = _sampler(copy.action_space, 0)
     for _ in range(steps):
         step = copy.step(draw(obs))
         obs = step.obs
@@ -66,9 +70,9 @@ def _sampler(space: Space, seed: int) -> Callable[[HostObservation], PyTree]:
             count = actions.num_choices
             shares = np.concatenate([np.zeros(count), shares])
             is_closed = np.maximum(abs(low), abs(high)) < NO_LIMIT
-            action = np.where(
-                is_closed, low * (1 - shares) + high * shares, np.clip(shares, low, high)
-            )
+            with np.errstate(invalid="ignore"):  # Where both limits are infinite.
+                between = low * (1 - shares) + high * shares
+            action = np.where(is_closed, between, np.clip(shares, low, high))
             action[:count] = np.add(indices, np.ravel(low)[:count])
         else:
             action = np.add(indices, low)

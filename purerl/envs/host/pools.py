@@ -6,15 +6,21 @@ Only a state that matches its simulators exactly steps them. Any other gets new 
 
 import dataclasses
 import secrets
+import weakref
 from typing import NamedTuple
 
 import numpy as np
 
-from purerl.envs.host.simulators import Opener, Simulators
+from purerl.envs.host.simulators import Seat, Seater, Simulators, environments
 from purerl.envs.interface import Step
 from purerl.types import Features, PyTree
 
 CLOSED = 0
+ONE_OBJECT = (
+    "env returns the same object at each call, and each of num_envs, each seed and each evaluation "
+    "episode needs its own; have it make a new one, or train one seed with num_envs=1 and no "
+    "eval_episodes"
+)
 _MOST_COPIES = 100_000
 
 
@@ -38,6 +44,11 @@ class Link(NamedTuple):
 class _Pool:
     simulators: Simulators
     link: Link
+    is_intact: bool = True
+
+
+# By an environment's id, the pool that opened it last, whichever task that belongs to.
+_HOLDERS: weakref.WeakValueDictionary[int, _Pool] = weakref.WeakValueDictionary()
 
 
 def check_copies(count: int) -> None:
@@ -49,28 +60,39 @@ def check_copies(count: int) -> None:
 
 
 class Pools:
-    def __init__(self, opener: Opener) -> None:
+    def __init__(self, seater: Seater) -> None:
         self.drawn = False
-        self._opener = opener
+        self._seater = seater
         self._open: dict[int, _Pool] = {}
 
-    def reset(self, seeds: np.ndarray) -> tuple[Features, Link]:
+    def __bool__(self) -> bool:
+        return bool(self._open)
+
+    def reset(self, seeds: np.ndarray, among: int = 1) -> tuple[Features, Link]:
+        """Each `among` copies in a row belong to one run or evaluation."""
         # Random, since a checkpoint brings numbers from another process.
         number, count = 1 + secrets.randbelow(2**31 - 1), len(seeds)
         check_copies(count)
         rows = np.arange(count, dtype=np.int32)
         link = Link(np.full_like(rows, number), rows, np.zeros_like(rows), seeds)
-        pool = self._open[number] = _Pool(self._opener(count, self.drawn), link)
+        seats = [Seat(seed, row % among, among) for row, seed in enumerate(seeds.tolist())]
+        pool = self._open[number] = _Pool(self._seated(seats), link)
+        for env in environments(pool.simulators):
+            if (holder := _HOLDERS.get(id(env))) is not None:
+                holder.is_intact = False
+            _HOLDERS[id(env)] = pool
         return pool.simulators.reset(seeds), link
 
-    def step(self, link: Link, spare_seeds: np.ndarray, action: PyTree) -> Step:
+    def step(self, link: Link, spare_seeds: np.ndarray, action: PyTree, among: int = 1) -> Step:
         pool = self._open.get(int(link.pool[0]))
         if pool is None or not all(map(np.array_equal, pool.link, link)):
             self._close_superseded(link)
             if link.age.any():
-                return self._restart(spare_seeds)
+                return self._restart(spare_seeds, among)
             # An episode that has not begun can be made again exactly.
-            pool = self._open[int(self.reset(link.seed)[1].pool[0])]
+            pool = self._open[int(self.reset(link.seed, among)[1].pool[0])]
+        if not pool.is_intact:
+            raise ValueError(ONE_OBJECT)
         step = pool.simulators.step(action)
         pool.link = pool.link._replace(age=pool.link.age + 1)
         return step._replace(state=pool.link)
@@ -86,8 +108,19 @@ class Pools:
         for number in list(self._open):
             self.close(number)
 
-    def _restart(self, seeds: np.ndarray) -> Step:
-        obs, link = self.reset(seeds)
+    def _seated(self, seats: list[Seat]) -> Simulators:
+        try:
+            return self._seater(seats, self.drawn)
+        except Exception as error:
+            if (count := len(seats) + sum(len(each.link.row) for each in self._open.values())) > 1:
+                error.add_note(
+                    f"purerl wanted {count:,} copies of env open at once: one for each of num_envs "
+                    "and each evaluation episode, in each seed. If fewer can be had, lower those."
+                )
+            raise
+
+    def _restart(self, seeds: np.ndarray, among: int) -> Step:
+        obs, link = self.reset(seeds, among)
         everywhere = np.ones(len(seeds), bool)
         return Step(obs, link, None, None, everywhere, abandoned=everywhere)  # type: ignore[arg-type]
 

@@ -1,7 +1,7 @@
 """What a suite must provide to run on the host."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -35,3 +35,20 @@ class Simulators(Protocol):
 
 Opener = Callable[[int, bool], Simulators]
 """`(count, drawn) -> simulators`, where `drawn` says whether `render` will be called."""
+
+
+class Seat(NamedTuple):
+    """A copy's first seed, and its place among those of its own run or evaluation."""
+
+    seed: int
+    place: int
+    among: int
+
+
+Seater = Callable[[Sequence[Seat], bool], Simulators]
+"""As an `Opener`, for the copies that a program plays."""
+
+
+def environments(simulators: Simulators) -> list[Any]:
+    """Without their wrappers, which may be new around one that is not."""
+    return [getattr(env, "unwrapped", env) for env in getattr(simulators, "copies", ())]

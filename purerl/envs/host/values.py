@@ -9,12 +9,13 @@ from typing import Any
 
 import jax
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from purerl import fields
 from purerl.envs import spaces
 from purerl.envs.actions import MASK_KEY
-from purerl.types import Features, Space
+from purerl.envs.interface import Step
+from purerl.types import Features, PyTree, Space
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
@@ -89,6 +90,25 @@ def numbers_in(info: Mapping[str, Any]) -> dict[str, float]:
     }
 
 
+def rows_of(batch: PyTree, rows: ArrayLike) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[rows], batch)
+
+
+def joined(batches: Sequence[PyTree]) -> PyTree:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *batches)
+
+
+def joined_steps(steps: Sequence[Step]) -> Step:
+    """A batch whose `info` lacks an entry has 0 for it."""
+    names = {name for step in steps for name in step.info or ()}
+
+    def filled(step: Step) -> Step:
+        zeros = dict.fromkeys(names, np.zeros(np.shape(step.terminated), np.float32))
+        return step._replace(info={**zeros, **(step.info or {})})
+
+    return joined([filled(step) for step in steps])
+
+
 class Masks:
     """Reads the action masks for one space. Where there is none, every action is legal.
 
@@ -97,7 +117,7 @@ class Masks:
     """
 
     def __init__(self, space: Space) -> None:
-        self._width, self.seen = _choices(space), False
+        self._width, self.seen = count_choices(space), False
 
     def read(self, given: Sequence[Any]) -> np.ndarray | None:
         """A mask is flat, or has a part for each entry of the action."""
@@ -116,10 +136,10 @@ class Masks:
         return legal
 
 
-def _choices(space: Space) -> int:
+def count_choices(space: Space) -> int:
     """Counted without JAX, which neither a callback nor a subprocess may use."""
     if (parts := spaces.subspaces(space)) is not None:
-        return sum(map(_choices, parts.values()))
+        return sum(map(count_choices, parts.values()))
     ends = spaces.limits(space)
     if ends is None or space.dtype.kind == "f":
         return 0

@@ -14,10 +14,10 @@ import traceback
 from collections.abc import Sequence
 from typing import IO, Any
 
-import jax
 import numpy as np
 
-from purerl.envs.host.simulators import Opener
+from purerl.envs.host import values
+from purerl.envs.host.simulators import Seat, Seater
 from purerl.envs.interface import HostObservation, Step
 from purerl.types import PyTree
 
@@ -28,32 +28,28 @@ _SECONDS_TO_CLOSE = 10
 class InSubprocesses:
     """`Simulators`, of which each worker opens a share."""
 
-    def __init__(self, opener: Opener, count: int, workers: int) -> None:
-        self._shares = np.array_split(np.arange(count), min(workers, count))
+    def __init__(self, seater: Seater, seats: Sequence[Seat], workers: int) -> None:
+        self._shares = np.array_split(np.arange(len(seats)), min(workers, len(seats)))
         command = [sys.executable, "-c", _SERVE, *map(str, sys.path)]
         self._workers = [
             subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             for _ in self._shares
         ]
         try:
-            described = self._ask([(opener, len(share)) for share in self._shares])
+            described = self._ask(
+                [(seater, [seats[int(at)] for at in own]) for own in self._shares]
+            )
         except BaseException:
             self.close()
             raise
         self.agents, self.action_space, self.observation_space = described[0]
 
     def reset(self, seeds: np.ndarray) -> HostObservation:
-        return _joined(self._ask([("reset", seeds[share]) for share in self._shares]))
+        return values.joined(self._ask([("reset", seeds[share]) for share in self._shares]))
 
     def step(self, action: PyTree) -> Step:
-        def part(share: np.ndarray) -> PyTree:
-            return jax.tree.map(lambda leaf: leaf[share], action)
-
-        steps = self._ask([("step", part(share)) for share in self._shares])
-        names = {name for step in steps for name in step.info}
-        for step, share in zip(steps, self._shares, strict=True):
-            step.info.update({name: np.zeros(len(share)) for name in names - step.info.keys()})
-        return _joined(steps)
+        requests = [("step", values.rows_of(action, share)) for share in self._shares]
+        return values.joined_steps(self._ask(requests))
 
     def render(self) -> np.ndarray:
         raise ValueError("environments in subprocesses cannot be drawn; draw one copy")
@@ -94,8 +90,8 @@ def serve() -> None:
     os.dup2(2, 1)  # What an environment prints must not get among the answers.
     with contextlib.suppress(EOFError, BrokenPipeError), contextlib.ExitStack() as stack:
         try:
-            opener, count = _receive(requests)
-            copies = stack.enter_context(contextlib.closing(opener(count, False)))
+            seater, seats = _receive(requests)
+            copies = stack.enter_context(contextlib.closing(seater(seats, False)))
             _send(answers, (copies.agents, copies.action_space, copies.observation_space))
             while requests.peek(1):  # type: ignore[union-attr]
                 method, argument = _receive(requests)
@@ -127,7 +123,3 @@ def _send(pipe: IO[bytes] | None, message: object) -> None:
 def _receive(pipe: IO[bytes] | None) -> Any:
     assert pipe is not None
     return pickle.load(pipe)
-
-
-def _joined(parts: Sequence[PyTree]) -> PyTree:
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)

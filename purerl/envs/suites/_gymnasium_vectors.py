@@ -12,8 +12,7 @@ import numpy as np
 from purerl.envs import pictures
 from purerl.envs.actions import MASK_KEY
 from purerl.envs.host import native
-from purerl.envs.host.env import HostEnv
-from purerl.envs.host.maker import SUBPROCESSES, Maker, check_copies_differ, check_settings
+from purerl.envs.host.maker import SUBPROCESSES, Maker, check_settings, host_env
 from purerl.envs.interface import Env, HostObservation
 from purerl.envs.suites._gymnasium_copies import MASK_METHOD, Batched, Start
 from purerl.types import EnvParams, PyTree
@@ -41,8 +40,7 @@ def adapt(source: Any, params: EnvParams) -> Env:
             on_error.pop_all()
         return joined
 
-    check_copies_differ(opener)
-    return HostEnv(opener)
+    return host_env(opener)
 
 
 class _Vector:
