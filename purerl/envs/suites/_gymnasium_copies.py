@@ -20,18 +20,29 @@ MASK_METHOD = "action_masks"
 Start = tuple[Features, Any]  # An observation, and its action mask or None.
 
 
+class SeveralAgents(ValueError):
+    """Tuple spaces may be one agent's. Only a step's list of rewards shows that they are not."""
+
+    def __str__(self) -> str:
+        return "env is a vector with several agents; pass a function that makes one copy"
+
+
 class Batched:
     """Joins what each copy gives. Gymnasium's vector would round `info` to the first's types."""
 
     agents: Sequence[str] = ()
 
     def __init__(self, action_space: Space, observation_space: Space, count: int) -> None:
+        from gymnasium.spaces import Tuple
         from gymnasium.vector import utils
 
         self.action_space, self.observation_space = action_space, observation_space
         native.check_observable(observation_space)
         self._utils, self._actions = utils, utils.batch_space(action_space, count)
         self._masks = values.Masks(action_space)
+        both = (action_space, observation_space)
+        sizes = {len(space) if isinstance(space, Tuple) else 1 for space in both}
+        self._players = sizes.pop() if len(sizes) == 1 else 1
 
     @property
     def has_masks(self) -> bool:
@@ -42,15 +53,21 @@ class Batched:
         seen, rewards, terminated, truncated, infos, masks = zip(
             *self._step_each(actions), strict=True
         )
-        is_over, is_cut = (np.array(list(map(bool, flags))) for flags in (terminated, truncated))
+        reward, is_over, is_cut = self._outcomes(rewards, terminated, truncated)
         now = list(zip(seen, masks, strict=True))
         # These are copied before any reset, as an environment may reuse its arrays.
         obs = final_obs = self._observed(now)
-        info, reward = values.scalars(infos), values.rewards(rewards)
+        info = values.scalars(infos)
         if ended := np.flatnonzero(is_over | is_cut).tolist():
             starts = self._restart(ended)
             obs = self._observed([starts.get(row, own) for row, own in enumerate(now)])
         return Step(obs, None, reward, is_over, is_cut, info, final_obs=final_obs)
+
+    def _outcomes(self, rewards: Any, terminated: Any, truncated: Any) -> tuple[np.ndarray, ...]:
+        if self._players > 1 and np.shape(rewards[0]) == (self._players,):
+            raise SeveralAgents
+        reward = values.rewards(rewards)
+        return reward, *(np.array(list(map(bool, flags))) for flags in (terminated, truncated))
 
     def _step_each(self, actions: Iterable[PyTree]) -> list[tuple[Any, ...]]:
         """What Gymnasium's `step` returns for each copy, and then its action mask."""
@@ -100,7 +117,7 @@ class Copies(Batched):
         results = list(itertools.chain(step(self._shares[0]), *others))
         _check_returned("step", results[0], "obs", "reward", "terminated", "truncated", "info")
         return [
-            (*result, self._mask(env, result[4], bool(result[2])))
+            (*result, self._mask(env, result[4], result[2]))
             for env, result in zip(self.copies, results, strict=True)
         ]
 
@@ -112,8 +129,8 @@ class Copies(Batched):
         _check_returned("reset", result, "obs", "info")
         return result[0], self._mask(env, result[1], False)
 
-    def _mask(self, env: Any, info: Mapping[str, Any] | None, terminated: bool) -> Any:
-        if self._has_method and not terminated:
+    def _mask(self, env: Any, info: Mapping[str, Any] | None, terminated: Any) -> Any:
+        if self._has_method and not np.all(terminated):
             return env.get_wrapper_attr(MASK_METHOD)()
         return (info or {}).get(MASK_KEY)
 

@@ -1,5 +1,6 @@
 """Gymnasium environments, registered or a user's own. They run on the host."""
 
+import contextlib
 import functools
 import sys
 from collections.abc import Mapping
@@ -10,7 +11,8 @@ from purerl.envs import extras
 from purerl.envs.host.maker import SUBPROCESSES, Maker, on_host, refuse_instance
 from purerl.envs.interface import Env
 from purerl.envs.suites import _gymnasium_vectors
-from purerl.envs.suites._gymnasium_copies import Copies
+from purerl.envs.suites._gymnasium_copies import Copies, SeveralAgents
+from purerl.envs.suites._gymnasium_teams import Teams
 from purerl.types import EnvParams
 
 BARE_NAMES = False
@@ -42,7 +44,7 @@ def make(name: str, kwargs: Mapping[str, object], params: EnvParams) -> Env:
     in_threads &= not (kwargs.get(SUBPROCESSES) or kwargs.get("render_mode"))
     threads = min(cpu_cores.count(), _MOST_THREADS) if in_threads else 1
     maker = Maker(functools.partial(gymnasium.make, spec), kwargs)
-    return on_host(maker, functools.partial(Copies, threads=threads), params)
+    return _of_any_agents(maker, params, threads)
 
 
 def adapt(source: Any, params: EnvParams) -> Env | None:
@@ -56,4 +58,10 @@ def adapt(source: Any, params: EnvParams) -> Env | None:
         return None
     if not isinstance(source, Maker):
         raise refuse_instance(source)
-    return on_host(source, Copies, params)
+    return _of_any_agents(source, params)
+
+
+def _of_any_agents(maker: Maker, params: EnvParams, threads: int = 1) -> Env:
+    with contextlib.suppress(SeveralAgents):
+        return on_host(maker, functools.partial(Copies, threads=threads), params)
+    return on_host(maker, Teams, params)
