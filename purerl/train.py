@@ -14,7 +14,7 @@ from purerl.config.base import Config
 from purerl.config.building import Algorithm, Hooks, Setup
 from purerl.config_files.names import as_config
 from purerl.driver import log_timesteps, run_to_end
-from purerl.envs.host.lifetime import released, with_own_errors
+from purerl.envs.host.lifetime import check_enough_copies, released, with_own_errors
 from purerl.kernels.random import as_key
 from purerl.learning.method import AlgorithmState
 from purerl.live_logs import OnLog
@@ -81,6 +81,7 @@ def make_algorithm(
 def build(config: Config, setup: Setup) -> Algorithm:
     """The config's algorithm, unless that is a user's own which would ignore an option."""
     config = config.resolved(setup)
+    check_enough_copies(setup.env, config.num_envs, config.eval_episodes)
     algorithm = config.build(setup)
     options = {"frozen": setup.frozen, "init": setup.init, "shaping": _is_shaped(config)}
     if (asked := [name for name, value in options.items() if value]) and not config._is_built_in():

@@ -74,15 +74,19 @@ MIGRATIONS: dict[int, Sequence[Step]] = {
         ),
         Rename("learner.critics.updates", "learner.updates"),
         Rename("learner.own.policy_loss", "learner.opt_state.policy_loss"),
-        # A host environment's mask in info was not applied, nor in version 1 a nested one.
-        Fill("obs.legal", True),
-        Fill("next_obs.legal", True),
         Fill("variance_floor", 1e-8),
         Fill("return_error", 0),
         Fill("info_sums", 0),
     ),
-    # No move waited for later rewards.
-    3: (Fill("open_moves", 0), Fill("last_moves", 0)),
+    3: (
+        # EnvPool's 2048 had no mask. Until version 3, none in a host environment's info was
+        # applied, nor in version 1 a nested one.
+        Fill("obs.legal", True),
+        Fill("next_obs.legal", True),
+        # No move waited for later rewards.
+        Fill("open_moves", 0),
+        Fill("last_moves", 0),
+    ),
 }
 
 

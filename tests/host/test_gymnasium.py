@@ -150,11 +150,12 @@ def test_taxi_plays_and_its_policy_acts_only_with_the_mask_from_info(tmp_path):
     assert program.call(np.zeros(6, np.float32), np.eye(6, dtype=bool)).tolist() == list(range(6))
 
 
-def test_a_run_from_before_masks_were_read_resumes_with_them(tmp_path, monkeypatch):
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_run_from_before_masks_were_read_resumes_with_them(version, tmp_path, monkeypatch):
     config = small("dqn", env="gymnasium:Taxi-v4")
     with monkeypatch.context() as earlier:
         earlier.setattr(suite.Copies, "_mask", lambda *_: None)
-        earlier.setitem(files.VERSIONS, "checkpoint", 2)
+        earlier.setitem(files.VERSIONS, "checkpoint", version)
         purerl.fit(config, out=tmp_path, callbacks=[lambda run: True], progress=False)
     run = purerl.fit(config, out=tmp_path, progress=False)
     assert np.isfinite(run.metrics["loss"]).all() and run.policy().spec.needs_mask

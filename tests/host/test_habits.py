@@ -174,3 +174,10 @@ def test_one_object_is_stepped_only_for_whoever_opened_it_last():
     assert evaluation.pools.step(second, one, one).reward == 1
     with pytest.raises(ValueError, match="same object at each call"):
         training.pools.step(first, one, one)
+
+
+@pytest.mark.parametrize("asked", [{"num_envs": 2}, {"num_envs": 1, "eval_episodes": 1}], ids=str)
+def test_a_second_copy_of_one_object_is_refused_before_training(asked):
+    only = gymnasium.make("CartPole-v1")
+    with pytest.raises(ValueError, match="num_envs=1 and no eval_episodes"):
+        purerl.make_train(small("a2c", env=None, **asked), env=lambda: only)
