@@ -32,27 +32,43 @@ def bilinear(
 ) -> Bilinear:
     """A product with gradients of our own choosing. Pass it arrays that were made `alike`.
 
-    It is a primitive, since a `custom_vjp` has no forward mode.
+    It is a primitive, since a `custom_vjp` has no forward mode. Its rules run later than its call,
+    so it records the `default_matmul_precision` of that moment, as JAX's own products do.
     """
     primitive = Primitive(name)
 
-    def result(*operands: Any) -> Any:
+    def bind(left: Array, right: Array) -> Array:
+        precision = jax.config.values["jax_default_matmul_precision"]
+        return primitive.bind(left, right, precision=precision)
+
+    def result(*operands: Any, precision: str | None) -> Any:
         shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in operands]
         return operands[0].update(shape=jax.eval_shape(function, *shapes).shape)
 
-    primitive.def_impl(function)
+    def mapped(_: object, operands: Any, axes: Any) -> tuple[Array, int | None]:
+        return (bind(*operands), None) if set(axes) == {None} else batched(operands, axes)
+
+    primitive.def_impl(_at_precision(function))
     primitive.def_abstract_eval(result)
-    mlir.register_lowering(primitive, mlir.lower_fun(function, multiple_results=False))
+    mlir.register_lowering(primitive, mlir.lower_fun(primitive.impl, multiple_results=False))
     ad.defjvp(
         primitive,
-        lambda change, left, right: primitive.bind(change, right),
-        lambda change, left, right: primitive.bind(left, change),
+        _at_precision(lambda change, left, right: bind(change, right)),
+        _at_precision(lambda change, left, right: bind(left, change)),
     )
-    ad.primitive_transposes[primitive] = lambda cotangent, *operands: transposed(
-        ad.instantiate_zeros(cotangent), *operands
+    ad.primitive_transposes[primitive] = _at_precision(
+        lambda cotangent, *operands: transposed(ad.instantiate_zeros(cotangent), *operands)
     )
-    batching.primitive_batchers[primitive] = batched
-    return primitive.bind
+    batching.fancy_primitive_batchers[primitive] = _at_precision(mapped)
+    return bind
+
+
+def _at_precision(rule: Callable[..., Any]) -> Callable[..., Any]:
+    def applied(*arguments: Any, precision: str | None) -> Any:
+        with jax.default_matmul_precision(precision):
+            return rule(*arguments)
+
+    return applied
 
 
 def alike(left: Array, right: Array) -> tuple[Array, Array]:

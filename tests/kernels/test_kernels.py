@@ -1,3 +1,5 @@
+import re
+
 import chex
 import flax.linen as nn
 import jax
@@ -121,6 +123,33 @@ def test_a_primitives_gradient_is_summed_over_shards(layer, shapes):
         gradient, mesh=mesh, in_specs=(jax.P("data"), jax.P()), out_specs=jax.P()
     )
     assert_close(jax.jit(sharded)(*inputs), gradient(*inputs), 1e-3)
+
+
+@pytest.mark.parametrize("axes", [(0, 0), (0, None)])
+@pytest.mark.parametrize(
+    ("layer", "shapes"),
+    [(convolve, [(4, 20, 21, 8), (3, 2, 8, 5)]), (product, [(256, 5), (5, 12)])],
+)
+def test_a_primitive_keeps_the_precision_that_it_was_called_with(layer, shapes, axes):
+    @jax.jit
+    def precise(inputs, kernel):
+        with jax.default_matmul_precision("highest"):
+            return jnp.sin(layer(inputs, kernel)).sum()
+
+    pairs = zip(axes, shapes, strict=True)
+    inputs = [np.zeros((2,) * (axis == 0) + shape, np.float32) for axis, shape in pairs]
+    text = jax.jit(jax.vmap(jax.grad(precise, (0, 1)), axes)).lower(*inputs).as_text()
+    products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", text)
+    assert len(products) >= 3 and all("HIGHEST" in line for line in products)
+
+
+def test_a_product_passes_through_a_map_of_something_else():
+    inputs, kernel = normal(128, 5), normal(5, 3)
+
+    def shifted(shift):
+        return jax.jit(lambda shift, inputs: product(inputs, kernel) + shift)(shift, inputs)
+
+    assert_close(jax.vmap(shifted)(jnp.arange(2.0))[1], np.asarray(inputs) @ np.asarray(kernel) + 1)
 
 
 @pytest.mark.parametrize("axes", [(0, 0), (None, 0), (0, None)])
