@@ -66,6 +66,11 @@ class Schedule:
         if kind not in ("linear", "cosine"):
             raise ValueError(fields.unknown(f"{name} schedule", kind, ("linear", "cosine")))
         words = [word.rpartition("=") for word in inside.split(",")]
+        if _has_decimal_comma(inside):
+            raise ValueError(
+                f"{name} is {fields.shown(f'{kind}({inside})')}, which is ambiguous; write "
+                "decimals with a point (0.02), and put a space after a comma between two numbers"
+            )
         given: dict[str, Any] = {
             keyword.strip() or place: text.strip()
             for place, (keyword, _, text) in zip(_ARGUMENTS, words, strict=False)
@@ -79,6 +84,13 @@ class Schedule:
             return cls(kind, **given)
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
+
+
+def _has_decimal_comma(arguments: str) -> bool:
+    """Whether it may: `0,02, 1` has a leading zero, and `0,5,1` may be two numbers or three."""
+    may_be_fewer = arguments.count(",") > 1 and not re.search(r"[.=]", arguments)
+    after_the_comma = r"\d" if may_be_fewer else r"0\d"
+    return bool(re.search(rf"(?:^|[\s,=])[-+]?\d+,{after_the_comma}", arguments))
 
 
 # The type of a field that takes either. An update is given numbers, so it may multiply by one.

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import math
+import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -24,6 +25,7 @@ _LIMITS = (
     "time_limit",
 )
 _SIZES = ("num_agents", "size", "rows", "columns")
+_SWITCHES = {"true": True, "false": False}
 
 
 def arguments(function: Callable[..., object]) -> dict[str, inspect.Parameter]:
@@ -79,14 +81,50 @@ def like(
     numeric = all(isinstance(leaf, int | float) for leaf in jax.tree.leaves(value))
     if isinstance(value, float):
         fields.refuse_ambiguous(name, value)
-    is_array = isinstance(value, list) and numeric and not isinstance(default, list)
-    return jnp.asarray(value) if is_array else value
+    if isinstance(value, list) and numeric and not isinstance(default, list):
+        return jnp.asarray(value)
+    return value if isinstance(default, str) else _with_switches(value)
+
+
+def _with_switches(value: object) -> object:
+    """Where nothing tells a setting's kind. Python would take the text "false" for true."""
+    if type(value) is dict:
+        read = {key: _with_switches(each) for key, each in value.items()}
+        return value if all(read[key] is value[key] for key in value) else read
+    return _SWITCHES.get(value.strip().lower(), value) if isinstance(value, str) else value
 
 
 def as_argument(parameter: inspect.Parameter, value: object) -> object:
     """A constructor's argument, whose name and annotation tell what kind of number it is."""
     whole, signed = "float" not in str(parameter.annotation), not parameter.name.startswith("num_")
+    value = _unquoted(parameter, value)
     return like(parameter.name, value, parameter.default, whole=whole, signed=signed)
+
+
+def for_call(kwargs: Mapping[str, object], *functions: Callable[..., object]) -> dict[str, object]:
+    """`kwargs`, with text read as the switch or number that one of `functions` takes there.
+
+    Other values stay as they are, since the functions may be anyone's.
+    """
+    declared = {name: each for own in functions for name, each in arguments(own).items()}
+    return {
+        key: _unquoted(declared[key], value) if key in declared else _with_switches(value)
+        for key, value in kwargs.items()
+    }
+
+
+def _unquoted(parameter: inspect.Parameter, value: object) -> object:
+    kinds = {type(parameter.default).__name__, *re.findall(r"\w+", str(parameter.annotation))}
+    if not isinstance(value, str):
+        return _with_switches(value)
+    if kinds & {"str", "Literal"}:
+        return _with_switches(value) if "bool" in kinds else value
+    if not kinds & {"bool", "int", "float"}:
+        return _with_switches(value)
+    if parameter.default is None and value.strip().lower() in ("none", "null"):
+        return None
+    kind = 0.0 if "float" in kinds else 0 if "int" in kinds else False
+    return like(parameter.name, value, kind, whole=False)
 
 
 def as_array(key: str, value: Any, default: jax.Array) -> jax.Array:

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 from purerl import fields
+from purerl.envs import options
 from purerl.envs.host.maker import SUBPROCESSES, Maker
 from purerl.envs.interface import Env
 from purerl.envs.randomization import Randomized
@@ -61,7 +62,7 @@ def blaming_settings(env: Any, kwargs: Mapping[str, object] | None) -> Iterator[
 def load_env(env: Any, kwargs: Mapping[str, object] | None, params: EnvParams) -> tuple[Env, str]:
     """The environment in purerl's interface, and its name."""
     if is_maker(env):
-        return _from_maker(Maker(env, kwargs or {}), params)
+        return _from_maker(Maker(env, options.for_call(kwargs or {}, env)), params)
     if kwargs and not isinstance(env, str):
         raise ValueError(
             "env_kwargs only apply to an environment given by name, class or function; build the "

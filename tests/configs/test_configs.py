@@ -35,6 +35,10 @@ def test_numbers_as_typed(typed):
         ({"learning_rate": "lin_0.001"}, r"take a schedule, as linear\(1, 0\)"),
         ({"algorithm": "ppo", "clip_range": "linear(0, 1)"}, "clip_range's start must be above 0"),
         ({"algorithm": "ppo", "clip_range": "linear(1, -1)"}, "'s end must be at least 0"),
+        ({"shaping": "linear(0,02,1)"}, "shaping is .* ambiguous; write decimals with a point"),
+        ({"shaping": "linear(0,5, 1)"}, "ambiguous"),
+        ({"shaping": "linear(0,02, 0.5)"}, "ambiguous"),
+        ({"learning_rate": "cosine(3e-4, 1,5e-5)"}, "ambiguous"),
         ({"activation": "rleu"}, "did you mean 'relu'"),
         ({"gamma": 1.5}, "gamma must be at most 1"),
         ({"gamma": "0,99"}, "gamma .* decimals with a point"),
@@ -196,6 +200,21 @@ def test_every_preset_of_the_release_is_still_known():
 def test_an_unknown_preset_lists_those_that_exist():
     with pytest.raises(ValueError, match="a2c CartPole-v1"):
         purerl.preset("a2c", "Pong-misc")
+
+
+@pytest.mark.parametrize(
+    ("text", "numbers"),
+    [
+        ("linear(1,0)", (1, 0)),
+        ("linear(1,0,0.5)", (1, 0, 0.5)),
+        ("linear(0.1,0.02)", (0.1, 0.02)),
+        ("linear(0, 2, 1)", (0, 2)),
+        ("linear(3e-4,1e-5,1)", (3e-4, 1e-5)),
+        ("linear(1,0,fraction=1)", (1, 0)),
+    ],
+)
+def test_a_schedule_that_has_one_reading_needs_no_spaces(text, numbers):
+    assert purerl.PPOConfig(shaping=text).shaping == purerl.linear(*numbers)
 
 
 def test_a_clip_range_may_decay_to_nothing():
