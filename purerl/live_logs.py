@@ -1,6 +1,6 @@
 """Sending each log's metrics to the host from inside a compiled run, for `on_log`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -33,8 +33,8 @@ def send(
 ) -> None:
     """Call the loggers once with log number `index`, whatever axes are mapped."""
 
-    def on_host(table: Array, index: Array, replica: Array) -> None:
-        if np.asarray(replica):  # Data-parallel devices all have the same metrics.
+    def on_host(table: Array, index: Array, place: Array) -> None:
+        if np.asarray(place):  # The first device speaks for all.
             return
         rows, number = np.moveaxis(np.asarray(table), -1, 0), np.asarray(index)
         named = {
@@ -45,18 +45,34 @@ def send(
         for logger in loggers:
             logger(dict(named))
 
-    @jax.custom_batching.custom_vmap
-    def call(table: Array, index: Array, replica: Array) -> tuple[()]:
-        jax.debug.callback(on_host, table, index, replica)
-        return ()
+    def over(axes: Sequence[Hashable], table: Array, index: Array) -> Array:
+        @jax.custom_batching.custom_vmap
+        def call(table: Array, index: Array, places: list[Array]) -> Array:
+            for axis in reversed(axes):
+                # Data-parallel devices all have the same metrics.
+                table = table if axis == axis_name else jax.lax.all_gather(table, axis)
+            jax.debug.callback(on_host, table, index, sum(places, jnp.int32(0)))
+            return index
 
-    @call.def_vmap
-    def for_a_batch(size: int, is_mapped: list[bool], *arguments: Array) -> tuple[Any, Any]:
-        table, index, replica = arguments
-        table = table if is_mapped[0] else jnp.broadcast_to(table, (size, *table.shape))
-        return call(table, index, replica.min()), ()
+        @call.def_vmap
+        def for_a_batch(size: int, is_mapped: list[Any], *arguments: Any) -> tuple[Array, bool]:
+            table, index, _ = arguments
+            table = table if is_mapped[0] else jnp.broadcast_to(table, (size, *table.shape))
+            others = [axis for axis, is_this in zip(axes, is_mapped[2], strict=True) if not is_this]
+            return over(others, table, index), False
+
+        return call(table, index, [jax.lax.axis_index(axis) for axis in axes])
 
     # Each array costs a transfer, so they travel as one.
     kinds = {name: value.dtype for name, value in metrics.items()}
     table = jax.lax.stop_gradient(jnp.array(list(metrics.values()), jnp.float32))
-    call(table, index, jnp.int32(0) if axis_name is None else jax.lax.axis_index(axis_name))
+    sent = over(_device_axes(), table, index)
+    if jax.__version_info__ < (0, 8, 2):  # It drops a custom_vmap whose result nothing uses.
+        jax.debug.callback(lambda _: None, sent)
+
+
+def _device_axes() -> Sequence[Hashable]:
+    """Those of any `shard_map` or `pmap` around this call."""
+    if jax.__version_info__ < (0, 8):  # Its pmap has no mesh. This has a vmap's names as well.
+        return jax.core.unsafe_get_axis_names_DO_NOT_USE()  # type: ignore[attr-defined]
+    return jax.sharding.get_abstract_mesh().manual_axes

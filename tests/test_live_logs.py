@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import purerl
+from tests.experiment.scratch import scratch
 from tests.toys import KEY, small
 
 KEYS = jax.random.split(KEY, 6).reshape(3, 2)
@@ -64,6 +65,32 @@ def test_the_bar_and_both_loggers_show_each_call_of_train(tmp_path, capsys):
     events = EventAccumulator(str(tmp_path / "run=1")).Reload().Scalars("loss")[-5:]
     assert [event.step for event in events] == [32, 64, 96, 128, 160]
     assert_allclose([event.value for event in events], loss[1])
+
+
+@pytest.mark.parametrize("name", [None, "seeds"])
+def test_devices_make_one_call_so_tensorboard_has_a_run_for_each_seed(tmp_path, name):
+    config = scratch(init=jax.random.uniform)
+    logs, board = [], purerl.TensorBoardLogger(tmp_path)
+    train = purerl.make_train(config, on_log=[board, logs.append])
+    jax.block_until_ready(jax.pmap(jax.vmap(train, axis_name=name))(KEYS))
+    jax.effects_barrier()
+    counts = jax.jit(jax.vmap(jax.vmap(purerl.make_train(config))))(KEYS).metrics["count"]
+    assert [log["count"].shape for log in logs] == [(3, 2)] * 4
+    for device, seed in np.ndindex(3, 2):
+        events = EventAccumulator(str(tmp_path / f"run={device},{seed}")).Reload().Scalars("count")
+        assert [event.step for event in events] == [3, 6, 9, 12]
+        assert_allclose([event.value for event in events], counts[device, seed], rtol=1e-6)
+
+
+def test_seeds_on_devices_keep_their_axis_beside_a_data_parallel_one():
+    logs, mesh = [], jax.sharding.Mesh(np.reshape(jax.devices()[:4], (2, 2)), ("data", "seeds"))
+    train = purerl.make_train(
+        scratch(init=jax.random.uniform), axis_name="data", on_log=logs.append
+    )
+    specs = {"in_specs": jax.P("seeds"), "out_specs": jax.P("seeds"), "check_vma": False}
+    each = jax.shard_map(lambda keys: train(keys[0]).metrics["count"][None], mesh=mesh, **specs)
+    counts = finished(each, KEYS[0])
+    assert_array_equal(np.stack([log["count"] for log in logs], -1), counts)
 
 
 def test_what_cannot_be_called_is_refused():
