@@ -57,6 +57,7 @@ class PointOrThousands(float):
     """A number that a file spelled so. Only its field knows whether that is ambiguous."""
 
 
+MOST_LAYERS = 1024  # Each is traced and compiled by itself.
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _TRUE, _FALSE = ("true", "yes", "on"), ("false", "no", "off")
 _type_hints = functools.cache(get_type_hints)
@@ -189,6 +190,12 @@ def checked(cls: type, name: str, value: object) -> Any:
     words = [word for other in others if get_origin(other) is Literal for word in get_args(other)]
     if matches := _matches(value, words):
         return AUTO if is_auto(matches[0]) else matches[0]
+    layers = len(value) if isinstance(value, list | tuple) else 0
+    if layers > MOST_LAYERS and kind == tuple[int, ...] and not _is_users_own(cls, name):
+        raise ValueError(
+            f"{name} lists {layers:,} layers, and the limit is {MOST_LAYERS:,}; give one width "
+            "for each layer, as in [64, 64]"
+        )
     if float in (kind, *others) and _is_infinite(value) and _is_users_own(cls, name):
         _check_range(name, float(value), limits)  # type: ignore[arg-type]
         return float(value)  # type: ignore[arg-type]

@@ -37,8 +37,8 @@ class Dialect:
                 raise ValueError(fields.unknown(f"{self._tool} key", typed, [key]))
         raise ValueError(f"this {self._tool} config has no {key!r}; add it")
 
-    def count(self, key: str, default: object = _REQUIRED) -> int:
-        return fields.whole_number(key, self.get(key, default), at_least=1)
+    def count(self, key: str, default: object = _REQUIRED, at_most: int | None = None) -> int:
+        return fields.whole_number(key, self.get(key, default), at_least=1, at_most=at_most)
 
     def number(self, key: str, default: object = _REQUIRED) -> float:
         return fields.real_number(key, self.get(key, default), at_least=0)

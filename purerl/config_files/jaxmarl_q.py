@@ -1,11 +1,12 @@
 """The keys of JaxMARL's VDN and QMIX scripts."""
 
+from purerl import fields
 from purerl.config_files.dialect import Dialect, Values
 
 
 def feed_forward(source: Dialect) -> Values:
     # The script's loop builds two layers fewer than the key says.
-    layers = max(source.count("NUM_LAYERS") - 2, 0)
+    layers = max(source.count("NUM_LAYERS", at_most=fields.MOST_LAYERS) - 2, 0)
     if layers == 0:
         source.note("With NUM_LAYERS below 3 the script has no hidden layer, and nor has this.")
     return {"hidden_sizes": (source.count("HIDDEN_SIZE"),) * layers, **_transitions(source)}

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -17,6 +18,9 @@ from purerl.envs.suites import Suite, all_suites
 from purerl.envs.task import Task, make_task
 from purerl.types import EnvParams, Randomize
 
+_MOST_AGENTS = 4096  # Each is traced by itself.
+_COUNTS_AGENTS = re.compile(r"N|(num|n)_(\w*agents|adversaries|allies|enemies|good|pursuers)")
+
 
 def load_task(
     env: Any,
@@ -28,12 +32,25 @@ def load_task(
     """`by_agent` asks for separate agents, of a task that one policy could also play whole."""
     if isinstance(env, Task) and not kwargs and params is None and randomize is None:
         return env
+    if isinstance(env, str) and not env.startswith("gymnasium:"):
+        # Their constructors may take minutes over so many.
+        for key, value in (kwargs or {}).items():
+            if _COUNTS_AGENTS.fullmatch(key) and isinstance(value, int | float | str):
+                _check_agents(f"env_kwargs.{key}", fields.real_number(f"env_kwargs.{key}", value))
     with blaming_settings(env, kwargs):
         source, name = load_env(env, kwargs, params)
         source = source._by_agent() if by_agent else source
+        _check_agents(f"env {name}", len(source.agents))
         task = make_task(source, name)
     # Apart, so that a mistake in `randomize` is not blamed on the environment.
     return task if randomize is None else make_task(Randomized(source, randomize), name)
+
+
+def _check_agents(what: str, count: float) -> None:
+    if count > _MOST_AGENTS:
+        raise ValueError(
+            f"{what} makes {count:,.0f} agents, and the limit is {_MOST_AGENTS:,}; use fewer"
+        )
 
 
 @contextlib.contextmanager
