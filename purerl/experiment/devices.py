@@ -21,6 +21,7 @@ from jax.sharding import Mesh
 from jaxlib import xla_client
 
 from purerl import cpu_cores, fields
+from purerl.config.base import MAX_COUNT
 from purerl.envs.host.maker import SUBPROCESSES
 from purerl.experiment.plan import Plan
 
@@ -30,6 +31,7 @@ _CONTAINER_LIMITS = (
     Path("/sys/fs/cgroup/memory.max"),
     Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
 )
+_MEMORY_SHARE = 0.8  # That a batch of runs may fill. The rest is for all else.
 _failed = threading.Event()
 _GATHERED_BYTES = 2**28
 _LOCALHOST_OR_ADDRESS = re.compile(r"localhost|[0-9.]+|\[.*\]")
@@ -151,24 +153,54 @@ def is_cpu(mesh: Mesh) -> bool:
 
 
 def check_memory(bytes_per_device: int, mesh: Mesh, what: str) -> None:
-    device = mesh.local_devices[0]
-    if is_cpu(mesh):
-        needed, limit = bytes_per_device * len(mesh.local_devices), _host_memory()
-    else:
-        needed, limit = bytes_per_device, (device.memory_stats() or {}).get("bytes_limit", np.inf)
+    fix = "lower buffer_size, num_envs, num_steps or hidden_sizes, or find more memory"
+    _check(*_needed_and_limit(bytes_per_device, mesh), what, fix)
+
+
+def check_host_memory(needed: int, what: str, fix: str) -> None:
+    _check(needed, _host_memory(), what, fix)
+
+
+def runs_that_fit(runs: int, bytes_per_device: int, mesh: Mesh) -> int:
+    """How many to train at once, if all of them need that much. Every process must call it."""
+    needed, limit = _needed_and_limit(bytes_per_device, mesh)
+    groups = mesh.shape[RUNS]
+    with_repeats = math.ceil(runs / groups) * groups
+    most = int(min(with_repeats * _MEMORY_SHARE * limit / max(needed, 1), MAX_COUNT))
+    most = max(most - most % groups or most, smallest_batch(mesh))
+    return min(-largest(-most)[0], runs)
+
+
+def smallest_batch(mesh: Mesh) -> int:
+    """Fewer runs would need no less memory. Only a CPU's devices share theirs."""
+    return 1 if is_cpu(mesh) and jax.process_count() == 1 else mesh.shape[RUNS]
+
+
+def _check(needed: int, limit: float, what: str, fix: str) -> None:
     if needed > limit:
         raise MemoryError(
-            f"{what} needs about {needed / 2**30:,.1f} GiB of memory, and there are "
-            f"{limit / 2**30:,.1f} GiB; use fewer seeds or sweep values, or lower buffer_size, "
-            "num_envs, num_steps or hidden_sizes"
+            f"{what} needs about {needed / 2**30:,.1f} GiB of memory, and this process may use "
+            f"{limit / 2**30:,.1f} GiB; {fix}"
         )
 
 
+def _needed_and_limit(bytes_per_device: int, mesh: Mesh) -> tuple[int, float]:
+    if is_cpu(mesh):
+        return bytes_per_device * len(mesh.local_devices), _host_memory()
+    return bytes_per_device, (mesh.local_devices[0].memory_stats() or {}).get("bytes_limit", np.inf)
+
+
 def _host_memory() -> int:
-    limits = [psutil.virtual_memory().total]
+    """The machine's, its container's, or what `ulimit` leaves."""
+    limits, process = [psutil.virtual_memory().total], psutil.Process()
     for path in _CONTAINER_LIMITS:
         with contextlib.suppress(OSError, ValueError):  # There is none, or it says "max".
             limits.append(int(path.read_text()))
+    if hasattr(process, "rlimit"):
+        used = process.memory_info()
+        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (allowed := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                limits.append(max(allowed - taken, 0))
     return min(limits)
 
 

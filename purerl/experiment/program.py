@@ -23,7 +23,7 @@ from purerl.driver import LoopState, MetricAccumulator, log_lengths
 from purerl.envs.host.lifetime import host_of, with_own_errors
 from purerl.envs.host.pools import check_copies
 from purerl.envs.registry import load_task
-from purerl.experiment import best, devices, sweeps
+from purerl.experiment import best, compilation, devices, sweeps
 from purerl.experiment.devices import REPLICAS, RUNS
 from purerl.experiment.plan import Part
 from purerl.maths.axes import ONE_DEVICE
@@ -77,16 +77,8 @@ class Program:
             lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=self._sharding),
             self._traced_start.out_info,
         )
-        needed = _bytes(self.shapes) // mesh.size
-        devices.check_memory(needed, mesh, f"the state of {plan.size:,} run(s)")
-        runs = plan.runs()
-        self._settings = {
-            name: self.place(
-                np.array([[run[name]] * plan.data_parallel for run in runs], like.dtype)
-            )
-            for name, like in settings.items()
-        }
-        self._policies = jax.jit(self._over_runs(self._policy_one, 2))
+        self._settings_shapes, self._state_bytes = settings, _bytes(self.shapes) // mesh.size
+        self._is_checked = False
         # XLA compiles one program while Python traces the next. An accelerator's compiler times
         # its kernels, so there the programs take turns.
         self._compiler = ThreadPoolExecutor(None if self._on_cpu else 1)
@@ -96,16 +88,28 @@ class Program:
         return self._run(self._start)
 
     def compile(self, *, with_start: bool = False) -> None:
-        """Also refuses, before anything is allocated, training that cannot fit in memory."""
-        begun = [*([self._start] if with_start else []), self._chunk, self._end_log]
-        usage: list[Any] = [each.result().memory_analysis() for each in begun]
-        chunk, log = usage[-2:]
-        needed = chunk.argument_size_in_bytes + max(
-            chunk.temp_size_in_bytes, log.temp_size_in_bytes
-        )
+        """All that training will call, so that no compilation falls between two logs.
+
+        Also refuses, before anything is allocated, training that cannot fit in memory.
+        """
+        if self._is_checked:
+            return
+        needed = self._compile(with_start)
         devices.check_memory(needed, self.mesh, f"training {self.plan.size:,} run(s)")
         row = self._end_log.result().out_info[1]
         best.check_metric(self.plan.keep_best, [*row.names, *self.shapes.accumulator.names])
+        self._is_checked = True
+
+    def runs_that_fit(self) -> int:
+        """All of them, or an estimate of how many fit at once. Every process must call it."""
+        runs = self.plan.size
+        saved = self._state_bytes if self._on_cpu else 0  # A checkpoint is made from a copy.
+        most = devices.runs_that_fit(runs, self._state_bytes + saved, self.mesh)
+        if most == runs:
+            most = devices.runs_that_fit(runs, self._compile(with_start=True) + saved, self.mesh)
+        if most < runs:
+            self._check_results_fit()
+        return most
 
     def advance(self, loop: LoopState, iterations: int) -> LoopState:
         """Dispatch that many iterations, giving up `loop`."""
@@ -130,7 +134,7 @@ class Program:
 
     def policies(self, loop: LoopState) -> chex.ArrayTree:
         """Every run's policy, stacked, on the host."""
-        return self._results(self._policies(self._settings, loop))
+        return self._results(self._policies.result()(self._settings, loop))
 
     def place(self, by_run: np.ndarray) -> Array:
         """Spread `[runs, replicas, ...]` over the mesh."""
@@ -156,6 +160,49 @@ class Program:
         groups = len(rows) // (replicas * per_device)
         grouped = rows.reshape(groups, replicas, per_device, *rest).swapaxes(1, 2)
         return grouped.reshape(groups * per_device, replicas, *rest)[: self.plan.size]
+
+    def _compile(self, with_start: bool) -> int:
+        """Returns the bytes that training needs on each device."""
+        devices.check_memory(
+            self._state_bytes, self.mesh, f"the state of {self.plan.size:,} run(s)"
+        )
+        first = [self._start] if with_start else []
+        has_remainder = (np.diff(self.plan.log_ends(), prepend=0) % self.block).any()
+        training = [self._chunk, self._end_log, *([self._single] if has_remainder else [])]
+        for each in (*first, *training, self._policies):
+            each.result()
+        compilation.protect_new_entries()
+        # A backend need not tell.
+        usages: list[Any] = [each.result().memory_analysis() for each in training]
+        told = [each.argument_size_in_bytes + each.temp_size_in_bytes for each in usages if each]
+        return max(told, default=self._state_bytes)
+
+    def _check_results_fit(self) -> None:
+        """Those of every batch stay on the host."""
+        policy = _bytes(self._traced_policies.out_info) // (self.runs_per_device * self.mesh.size)
+        logs = len(self.plan.log_ends()) * len(self.shapes.accumulator.names) * np.float32().nbytes
+        devices.check_host_memory(
+            self.plan.size * (policy + logs),
+            f"keeping the policies and logs of {self.plan.size:,} runs",
+            "use fewer seeds or sweep values",
+        )
+
+    @functools.cached_property
+    def _settings(self) -> Settings:
+        runs, replicas = self.plan.runs(), self.plan.data_parallel
+        return {
+            name: self.place(np.array([[run[name]] * replicas for run in runs], like.dtype))
+            for name, like in self._settings_shapes.items()
+        }
+
+    @functools.cached_property
+    def _traced_policies(self) -> jax.stages.Traced:
+        jitted = jax.jit(self._over_runs(self._policy_one, 2))
+        return jitted.trace(self._settings_shapes, self.shapes)
+
+    @functools.cached_property
+    def _policies(self) -> Compiling:
+        return self._compiler.submit(self._traced_policies.lower().compile)
 
     @functools.cached_property
     def _start(self) -> Compiling:
@@ -186,7 +233,8 @@ class Program:
             out_shardings=self._sharding,
             compiler_options=_CPU_OPTIONS if self._on_cpu else None,
         )
-        return self._compiler.submit(jitted.lower(self._settings, self.shapes, *shared).compile)
+        lowered = jitted.lower(self._settings_shapes, self.shapes, *shared)
+        return self._compiler.submit(lowered.compile)
 
     def _run(self, program: Compiling, *arguments: PyTree) -> PyTree:
         compiled = program.result()
@@ -253,14 +301,14 @@ class Program:
 
 
 def check_size(plan: Part, setup: Setup, mesh: Mesh) -> None:
-    """Refuse a part whose state and rollouts cannot fit, by one trace, and with no compilation."""
+    """Refuse a part whose state and rollouts fit in no batch, by one trace and no compilation."""
     config, key = plan.config, jax.random.key(0)
     if host_of(setup.env) is not None:
         check_copies(plan.size * max(config.num_envs, config.eval_episodes or 0) // mesh.size)
     algorithm = build(config, dataclasses.replace(setup, replicas=ONE_DEVICE))
     rollout = functools.partial(blank_rollout, setup.env, config.num_steps, config.num_envs)
     shapes = jax.eval_shape(lambda: (algorithm.init(key), rollout()))
-    needed = _bytes(shapes) * -(-plan.size // mesh.shape[RUNS]) // plan.data_parallel
+    needed = _bytes(shapes) * devices.smallest_batch(mesh) // mesh.size
     devices.check_memory(needed, mesh, f"the sweep point {sweeps.label(plan.points()[0])}")
 
 

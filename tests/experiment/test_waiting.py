@@ -14,10 +14,13 @@ from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 from benchmarks.measuring import ROOT, user_variables
 from benchmarks.waiting_worker import covered
-from purerl.experiment import compilation, devices
+from purerl.experiment import cache_entries, compilation, devices
 from purerl.experiment.plan import Plan
+from tests.experiment.scratch import fit, scratch
 from tests.toys import small
 
+LEAST_BYTES = compilation.LEAST_BYTES
+ZSTD = b"\x28\xb5\x2f\xfd"
 ON_ALL_CORES = """
 import sys, jax, purerl
 from purerl import cpu_cores
@@ -42,6 +45,7 @@ print([used, jax.device_count(), run.metrics["loss"].tolist()])
 def cache(tmp_path, monkeypatch):
     """The folder that is used by someone who has set up no cache."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(compilation, "LEAST_BYTES", 1)
     own = jax.config.jax_compilation_cache_dir
     jax.config.update("jax_compilation_cache_dir", None)
     yield tmp_path / "purerl"
@@ -105,6 +109,79 @@ def test_the_cache_stays_within_its_size(cache, monkeypatch):
     for size in range(4, 10):
         tripled(size)
     assert 0 < sum(entry.stat().st_size for entry in cache.glob("*-cache")) <= most
+
+
+def test_a_program_of_one_operation_is_not_stored(cache, monkeypatch):
+    monkeypatch.setattr(compilation, "LEAST_BYTES", LEAST_BYTES)
+    assert tripled() == [3, 3, 3] and not any(cache.glob("*-cache"))
+
+
+def test_only_the_entries_that_were_used_last_are_kept(cache, monkeypatch):
+    monkeypatch.setattr(cache_entries, "MOST_ENTRIES", 2)
+    cache.mkdir()
+    for name, used in {"a": 300, "b": 2, "c": 256, "d": 255}.items():
+        (cache / f"{name}-cache").write_bytes(b"program")
+        (cache / f"{name}-atime").write_bytes(used.to_bytes(8, "little"))
+    with compilation.cached():
+        assert {path.name for path in cache.iterdir()} == {
+            "a-cache",
+            "a-atime",
+            "c-cache",
+            "c-atime",
+        }
+
+
+def test_an_entry_that_was_left_without_a_checksum_is_never_read(cache):
+    cache.mkdir()
+    # RFC 8878: bit 2 of the frame header's descriptor announces a checksum.
+    for name, start in {
+        "bare": ZSTD + b"\x20",
+        "checked": ZSTD + b"\x24",
+        "zlib": b"x\x9c",
+    }.items():
+        (cache / f"{name}-cache").write_bytes(start)
+    with compilation.cached():
+        assert {path.name for path in cache.iterdir()} == {"checked-cache", "zlib-cache"}
+
+
+def test_a_flipped_bit_is_noticed_in_whichever_format_jax_writes(cache):
+    from jax._src.compilation_cache import decompress_executable
+
+    tripled()
+    (entry,) = cache.glob("*-cache")
+    whole = entry.read_bytes()
+    program = decompress_executable(whole)
+    for place in range(0, len(whole), 7):
+        flipped = whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :]
+        try:
+            read = decompress_executable(flipped)
+        except Exception:
+            noticed = flipped
+        else:
+            assert read == program
+    entry.write_bytes(noticed)
+    with warnings.catch_warnings(action="error"):
+        assert tripled() == [3, 3, 3]
+    assert decompress_executable(entry.read_bytes())
+
+
+def test_several_processes_get_no_cache(cache, monkeypatch):
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    with compilation.cached():
+        assert jax.config.jax_compilation_cache_dir is None
+
+
+def test_an_accelerator_compiles_nothing_between_two_logs(monkeypatch):
+    monkeypatch.setattr(devices, "is_cpu", lambda mesh: False)
+    compiled, counts, compile = [], [], jax.stages.Lowered.compile
+    monkeypatch.setattr(
+        jax.stages.Lowered, "compile", lambda self: compiled.append(self) or compile(self)
+    )
+    # A block is three iterations, so of logs of 3, 4 and 4, the first needs no single one.
+    config = scratch(num_steps=300, total_timesteps=11 * 300, num_logs=3)
+    run = fit(config, callbacks=[lambda run: counts.append(len(compiled))])
+    assert run.metrics["timesteps"][0].tolist() == [900, 2100, 3300]
+    assert counts == [len(compiled)] * 3
 
 
 def test_the_cache_can_be_turned_off(cache):
