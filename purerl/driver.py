@@ -44,6 +44,8 @@ class MetricAccumulator(struct.PyTreeNode):
 
     def add(self, metrics: Metrics) -> Self:
         """Count one iteration."""
+        if not self.names:  # XLA crashes on these sums of nothing, when runs span devices.
+            return self
         values = jnp.array([metrics[name] for name in self.names], jnp.float32)
         episodes = jnp.asarray(metrics.get("episodes", 0), jnp.float32)
         weights = jnp.where(_counted_by_episode(self.names), episodes, 1)

@@ -152,3 +152,7 @@ def test_fit_on_an_accelerator_runs_fixed_programs_to_the_same_end(monkeypatch, 
     for compiling in (programs[-1]._chunk, programs[-1]._single, programs[-1]._end_log):
         waits = re.findall(r" (?:while|conditional)\(.*", compiling.result().as_text())
         assert all("known_trip_count" in line for line in waits)
+
+
+def test_an_algorithm_without_metrics_trains_on_several_devices():
+    assert fit(scratch(step=lambda count: (count + 1, {})), seeds=2).policy(1) == 12

@@ -15,6 +15,8 @@ from purerl.config.building import Hooks, Setup
 from purerl.config_files.names import as_config
 from purerl.envs.host.lifetime import supervised
 from purerl.experiment import (
+    batches,
+    checkpoints,
     compilation,
     continuing,
     folder,
@@ -139,7 +141,7 @@ def fit(
         if path is not None:
             own["given"] = given.described(policies)
             if not path.exists():  # A run that is refused should leave no folder behind.
-                programs.of(0, plan.parts[0]).compile(with_start=True)
+                plan = programs.within_memory(plan, 0)
             plan = stack.enter_context(folder.claim(path, plan, own, policies, extend))
             if extend:
                 continuing.warn_of_schedules(folder.read_plan(path)[0], plan, optimizer is not None)
@@ -173,7 +175,7 @@ class _Programs:
         self._env_params = env_params
         self._make_setup, self._folder, self._devices = make_setup, folder, devices
         self._setups: dict[Hashable, Setup] = {}
-        self._latest: tuple[int, Program] | None = None
+        self._latest: tuple[tuple[int, int], Program] | None = None
 
     def setup(self, config: Config) -> Setup:
         key = repr(
@@ -194,13 +196,16 @@ class _Programs:
         for part in parts:
             check_size(part, self.setup(part.config), device_tools.make_mesh(part, self._devices))
 
+    def within_memory(self, plan: Plan, index: int) -> Plan:
+        return batches.within_memory(plan, index, functools.partial(self.of, index))
+
     def of(self, index: int, part: Part) -> Program:
-        if self._latest is None or self._latest[0] != index:
+        if self._latest is None or self._latest[0] != (index, part.size):
             setup = self.setup(part.config)
             if self._folder is not None:
                 setup = resuming.with_stored_encoding(setup, part_folder(self._folder, index))
             mesh = device_tools.make_mesh(part, self._devices)
-            self._latest = index, Program(part, setup, mesh, self._env_params)
+            self._latest = (index, part.size), Program(part, setup, mesh, self._env_params)
         self._latest[1].plan = part  # It may have been compiled before its folder gave it an id.
         return self._latest[1]
 
@@ -208,12 +213,16 @@ class _Programs:
 def _train(store: Store, programs: _Programs, options: FitOptions) -> int:
     """Each part in turn. Returns the number of the signal that stopped it, or 0."""
     resuming.check_resumable(store)
-    for index, (part, stored) in enumerate(zip(store.plan.parts, store.stored, strict=True)):
+    for index, stored in enumerate(store.stored):  # Batches are added to it on the way.
+        part = store.plan.parts[index]
         if stored is not None and stored.history.finished:
             resuming.take_finished(store, index, functools.partial(programs.of, index, part))
             continue
-        program = programs.of(index, part)
         own_folder = store.folder and part_folder(store.folder, index)
+        if own_folder is None or checkpoints.latest(own_folder) is None:
+            store.replan(programs.within_memory(store.plan, index), index)
+        program = programs.of(index, store.plan.parts[index])
+        program.compile()
         with supervised(programs.setup(part.config).env):
             loop = HostLoop(program, resuming.restore(own_folder, stored, program), store, index)
             stopped, signal = loop.train(options)

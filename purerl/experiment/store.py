@@ -34,6 +34,13 @@ class Store:
             for part, stored in zip(plan.parts, self.stored, strict=True)
         ]
 
+    def replan(self, plan: Plan, index: int) -> None:
+        """Take up a plan in which that part, which has not begun, may have runs in new ones."""
+        added, self.plan = plan.parts[len(self.plan.parts) :], plan
+        self.stored += [None] * len(added)
+        self.trained[index] = Trained(History(plan.parts[index]), _not_started)
+        self.trained += [Trained(History(part), _not_started) for part in added]
+
     def run(self) -> Run:
         return Run(self.plan, self.trained, self.folder, self._own_env)
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from purerl import cpu_cores
-from purerl.envs import extras
+from purerl.envs import extras, options
 from purerl.envs.host.maker import SUBPROCESSES, Maker, on_host, refuse_instance
 from purerl.envs.interface import Env
 from purerl.envs.suites import _gymnasium_vectors
@@ -43,6 +43,11 @@ def make(name: str, kwargs: Mapping[str, object], params: EnvParams) -> Env:
     in_threads = str(spec.entry_point).startswith(_MUJOCO) and not spec.additional_wrappers
     in_threads &= not (kwargs.get(SUBPROCESSES) or kwargs.get("render_mode"))
     threads = min(cpu_cores.count(), _MOST_THREADS) if in_threads else 1
+    creator: Any = spec.entry_point
+    creator = (
+        creator if callable(creator) else gymnasium.envs.registration.load_env_creator(creator)
+    )
+    kwargs = options.for_call(kwargs, creator, gymnasium.make)
     maker = Maker(functools.partial(gymnasium.make, spec), kwargs)
     return _of_any_agents(maker, params, threads)
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from purerl.envs import extras, pictures
+from purerl.envs import extras, options, pictures
 from purerl.envs.actions import MASK_KEY
 from purerl.envs.host import native, values
 from purerl.envs.host.maker import Maker, on_host, picture_of, refuse_instance
@@ -40,6 +40,7 @@ def make(name: str, kwargs: Mapping[str, object], params: EnvParams) -> Env:
     family, _, module = name.partition(".")
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         source = importlib.import_module(f"{_PACKAGES[family]}.{module}")
+    kwargs = options.for_call(kwargs, getattr(source, "raw_env", source.env))
     if not hasattr(source, "parallel_env"):
         return on_host(Maker(source.env, kwargs), _InTurns, params)
     return on_host(Maker(source.parallel_env, kwargs), _Copies, params)
