@@ -76,7 +76,8 @@ def changed_network(manifest: JsonObject, network: Any, init: Callable[[], Any])
     sums = manifest.get("fingerprints", {}).get("network", {}).get("outputs")
     if TEXTS not in manifest or not sums:
         return None
-    kinds, calls = tuple({type(each) for each in by_role(network, ROLES).values()}), {}
+    kinds = tuple({type(each) for each in by_role(network, ROLES).values()})
+    calls: dict[str, Any] = {}
 
     def watch(method: Callable[..., Any], arguments: Any, named: Any, context: Any) -> Any:
         module = context.module
