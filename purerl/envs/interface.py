@@ -70,8 +70,8 @@ class Env:
         observation_space: The same, and optional. Shapes come from `reset`; the space says which
             arrays are indices, to be one-hot encoded.
         agents: The agents' names, if there are several.
-        hides_privileged_state: For one agent, whether `obs["privileged_state"]` is kept from the
-            policy, for only a critic to read.
+        hides_privileged_state: Whether `obs["privileged_state"]` is kept from the actor, for only
+            a critic to read. Set it to False to train a teacher that reads it too.
         params: Optional. Any pytree of numbers that `reset` and `step` read, for `randomize` to
             vary. Without it, `randomize` is given a dict of the attributes that are numbers.
 
@@ -93,7 +93,7 @@ class Env:
     action_space: Space
     observation_space: Space = None
     agents: Sequence[str] = ()
-    hides_privileged_state: bool = False
+    hides_privileged_state: bool = True
 
     def reset(self, key: Key) -> tuple[Features, EnvState]:
         """Start an episode, and return its first observation and state. Both are any pytrees.

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Literal, NamedTuple, Self
 
 import jax
@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purerl.envs.interface import PRIVILEGED_KEY
 from purerl.types import Carry, Features, PyTree, Shape
 
 NO_LIMIT = 1e10
@@ -264,13 +263,3 @@ def path_name(path: PyTree) -> str:
 
 def show_shapes(fields: tuple[Field, ...]) -> str:
     return ", ".join(f"{field.path} {field.shape}".strip() for field in fields)
-
-
-def split_privileged(obs: Features) -> tuple[Features, Array | None]:
-    """The observation without its privileged entry, and that entry if there is one."""
-    if not isinstance(obs, Mapping) or PRIVILEGED_KEY not in obs:
-        return obs, None
-    if not hasattr(obs[PRIVILEGED_KEY], "shape"):
-        raise ValueError(f"obs[{PRIVILEGED_KEY!r}] must be one array; join its parts")
-    visible = {name: value for name, value in obs.items() if name != PRIVILEGED_KEY}
-    return visible, obs[PRIVILEGED_KEY]

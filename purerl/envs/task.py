@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,12 +12,12 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from purerl import fields
-from purerl.envs import agent_axis, dtypes, reset_cost, spaces, teams
+from purerl.envs import agent_axis, dtypes, privileged, reset_cost, spaces, teams
 from purerl.envs.actions import as_declared, dtype_of, has_mask, maskable, observed_mask
 from purerl.envs.host.env import HostEnv
-from purerl.envs.interface import SHAPED_KEY, Env, HostObservation, Step
+from purerl.envs.interface import PRIVILEGED_KEY, SHAPED_KEY, Env, HostObservation, Step
 from purerl.envs.randomization import Randomized
-from purerl.envs.spec import Actions, Bounds, Field, Observation, Spec, path_name, split_privileged
+from purerl.envs.spec import Actions, Bounds, Field, Observation, Spec, path_name
 from purerl.maths.axes import along_first, is_numeric
 from purerl.types import (
     NO_EXTRAS,
@@ -81,6 +81,7 @@ class Task:
     logged_info: tuple[str, ...] = ()
     kept_info: tuple[str, ...] = ()
     observes_global_state: bool = True
+    state_beside_features: bool = True  # How a critic reads a privileged state; see `WithCritic`.
     shaping: ArrayLike | None = None
     gives_all_info: bool = False
     resets_ahead: bool = False
@@ -100,6 +101,26 @@ class Task:
     @property
     def randomize(self) -> Randomize | None:
         return self.env.inner.randomize if isinstance(self.env.inner, Randomized) else None
+
+    @property
+    def example(self) -> Features:
+        """The shapes of what the actor observes, which with agents are by name."""
+        return self._parted(_features(self.types["obs"]))[0]
+
+    @property
+    def has_privileged(self) -> bool:
+        return bool(self._parted(_features(self.types["obs"]))[1])
+
+    def showing(self, trained_for: Spec) -> "Task":
+        """The task whose actors also observe any privileged entry that is in those spaces."""
+        if (
+            not self.has_privileged
+            or trained_for.unencoded().fields == self.spec.unencoded().fields
+        ):
+            return self
+        read, _ = _read_spaces(self.env, _features(self.types["obs"]), trained_for.fields)
+        spec = dataclasses.replace(self.spec, fields=read.fields, agents=read.agents)
+        return dataclasses.replace(self, spec=spec)
 
     def at(self, progress: ArrayLike) -> "Task":
         """The task as `randomize` draws it when that share of training is done."""
@@ -243,17 +264,16 @@ class Task:
         if isinstance(obs, HostObservation):
             obs, legal, alive = obs
             alive = alive and self._by_agent("alive", alive, bool)
+        visible, hidden = self._parted(obs)
         if not names:
-            obs, hidden = self.env.parted(obs)
-            mask = _mask(self.spec.fields, self.spec.actions, obs, legal)
-            return Observation(
-                obs, mask, global_state=hidden if self.observes_global_state else None
-            )
+            mask = _mask(self.spec.fields, self.spec.actions, visible, legal)
+            hidden = hidden if self.observes_global_state else []
+            return Observation(visible, mask, global_state=privileged.joined(hidden))
         masks = {
-            name: _mask(own_fields, actions, obs[name], _by_name("legal_actions", legal, name))
+            name: _mask(own_fields, actions, visible[name], _by_name("legal_actions", legal, name))
             for name, own_fields, actions in self.spec.agents
         }
-        features = agent_axis.stack_agents(obs, names)
+        features = agent_axis.stack_agents(visible, names)
         global_state = (
             agent_axis.global_state_of(obs, names) if self.observes_global_state else None
         )
@@ -267,6 +287,9 @@ class Task:
         seen = Observation(features, agent_axis.stack_masks(self.spec, masks), alive, global_state)
         return _for_the_mover(seen, self.env.current_player(state)) if self.takes_turns else seen
 
+    def _parted(self, obs: Features) -> tuple[Features, list[Array]]:
+        return _parted(self.env, obs, self.spec.fields)
+
     def _by_agent(self, field: str, value: PyTree, dtype: DTypeLike) -> Array:
         if not self.spec.agents:
             return _scalar(field, value, dtype)
@@ -278,8 +301,7 @@ def make_task(source: Env, name: str) -> Task:
     """Trace a reset and a step, to learn the environment's arrays and to refuse a malformed one."""
     env, key = _TracedOnce(source), jax.random.key(0)
     obs, state = jax.eval_shape(env.reset, key)
-    with jax.ensure_compile_time_eval():
-        spec, bounds = _read_spaces(env, env.parted(obs)[0])
+    spec, bounds = _read_spaces(env, _features(obs), ())
     action = blank_action(spec)
 
     def trace_step(state: EnvState) -> Step:
@@ -347,19 +369,6 @@ class _TracedOnce(Env):
         self.current_player = source.current_player  # type: ignore[method-assign]
         self.reset, self.step = jax.jit(self._reset), jax.jit(self._step)  # type: ignore[method-assign]
 
-    def parted(self, obs: Features) -> tuple[Features, Array | None]:
-        """What the policy sees of `obs`, and what is hidden from it."""
-        if isinstance(obs, HostObservation):
-            return obs.features, None
-        if not self.inner.hides_privileged_state:
-            return obs, None
-        if self.agents:
-            raise ValueError(
-                "env has several agents, and hides_privileged_state is for one; give a critic "
-                "its input as obs['world_state'], and train with mappo"
-            )
-        return split_privileged(obs)
-
     def _reset(self, key: Key, *progress: Array) -> tuple[Features, EnvState]:
         result = self.inner.reset(key, *progress)
         if not isinstance(result, tuple) or len(result) != 2:
@@ -376,10 +385,36 @@ class _TracedOnce(Env):
         return step._replace(info={path_name(at): leaf for at, leaf in entries if is_numeric(leaf)})
 
 
-def _read_spaces(env: Env, example: Features) -> tuple[Spec, Bounds | None]:
+def _features(obs: Features) -> Features:
+    return obs.features if isinstance(obs, HostObservation) else obs
+
+
+def _parted(
+    env: _TracedOnce, obs: Features, shown: Sequence[Field]
+) -> tuple[Features, list[Array]]:
+    """What the actors observe of `obs`, and the arrays that are hidden from them."""
+    if not env.inner.hides_privileged_state:
+        return obs, []
+    if not env.agents:
+        return privileged.split(obs, shown)
+    each = {name: privileged.split(_by_name("obs", obs, name), shown) for name in env.agents}
+    hidden = [array for _, own in each.values() for array in own]
+    return {name: visible for name, (visible, _) in each.items()}, hidden
+
+
+@jax.ensure_compile_time_eval()
+def _read_spaces(
+    env: _TracedOnce, obs: Features, shown: Sequence[Field]
+) -> tuple[Spec, Bounds | None]:
     if env.action_space is None:
         raise ValueError("env has no action_space; set it to a space, such as Discrete(2)")
+    example, hidden = _parted(env, obs, shown)
     if not any(leaf.size for leaf in jax.tree.leaves(example)):
+        if hidden:
+            raise ValueError(
+                f"env observes only {PRIVILEGED_KEY!r}, which no actor may read; add an entry for "
+                "the actor, or rename that one"
+            )
         raise ValueError("env's observation is empty; have reset return at least one number")
     if not env.agents:
         actions, bounds = spaces.read_actions(env.action_space)

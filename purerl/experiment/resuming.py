@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from purerl.config.building import Setup
+from purerl.envs.spec import Spec
 from purerl.experiment import checkpoints, devices, manifest, reports, results
 from purerl.experiment.checkpoints import Checkpoint
 from purerl.experiment.history import History
@@ -13,6 +14,8 @@ from purerl.experiment.program import Program
 from purerl.experiment.results import Results
 from purerl.experiment.store import Store, part_folder
 from purerl.formats import checkpoints_v1, runs
+from purerl.formats.policies import network_settings
+from purerl.learning.inputs import as_trained_on
 from purerl.policies import loading, saving
 from purerl.policies.multi_agent import MultiAgentPolicy
 from purerl.storage import array_files, files
@@ -22,7 +25,11 @@ from purerl.types import PyTree
 def with_stored_layout(setup: Setup, folder: Path | None) -> Setup:
     if folder is None or not (folder / manifest.MANIFEST).exists():
         return setup
-    spec = runs.spec_of(manifest.read(folder), setup.env.spec)
+    recorded = manifest.read(folder)
+    if setup.env.has_privileged and setup.frozen is None:
+        for index in range(len(runs.parts_of(recorded))):
+            setup = _with_stored_readers(setup, part_folder(folder, index))
+    spec = runs.spec_of(recorded, setup.env.spec)
     is_same = spec is setup.env.spec
     return (
         setup
@@ -33,17 +40,33 @@ def with_stored_layout(setup: Setup, folder: Path | None) -> Setup:
 
 def with_stored_encoding(setup: Setup, folder: Path) -> Setup:
     """A run keeps the inputs that its weights were made for, however its spaces are read now."""
-    if not (folder / results.RESULTS).is_file():
-        return setup
-    description = array_files.read(folder / results.RESULTS, "results")[1].get("policy")
-    try:
-        spec = setup.env.spec if description is None else loading.read_spec(description)
-    except (KeyError, TypeError) as error:
-        raise files.damaged(folder / results.RESULTS, error) from error
+    stored = _stored_network(folder)
+    spec = setup.env.spec if stored is None else stored[0]
     if spec.unencoded() != setup.env.spec.unencoded():
         return setup
     spec = dataclasses.replace(spec, needs_mask=setup.env.spec.needs_mask)
     return dataclasses.replace(setup, env=dataclasses.replace(setup.env, spec=spec))
+
+
+def _with_stored_readers(setup: Setup, folder: Path) -> Setup:
+    """A run's privileged entries go to those who have read them so far."""
+    if (stored := _stored_network(folder)) is None:
+        return setup
+    adapted = dataclasses.replace(setup, env=as_trained_on(setup.env, *stored))
+    return adapted if adapted.env.spec is setup.env.spec else with_stored_encoding(adapted, folder)
+
+
+def _stored_network(folder: Path) -> tuple[Spec, files.JsonObject] | None:
+    """The spaces and the settings of the network whose results a part holds."""
+    if not (folder / results.RESULTS).is_file():
+        return None
+    description = array_files.read(folder / results.RESULTS, "results")[1].get("policy")
+    if description is None:
+        return None
+    try:
+        return loading.read_spec(description), network_settings(description)
+    except (KeyError, TypeError) as error:
+        raise files.damaged(folder / results.RESULTS, error) from error
 
 
 def check_resumable(store: Store) -> None:

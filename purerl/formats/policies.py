@@ -17,15 +17,21 @@ _FLOOR, _FLOOR_OF_VERSION_2 = "normalizer/variance_floor", np.float32(1e-8)
 _WORLD, _GLOBAL_STATE = "normalizer/world/", "normalizer/global_state/"
 
 
+def network_settings(description: Mapping[str, Any]) -> JsonObject:
+    """Under today's names. Up to version 2, the global state was called the world."""
+    network = dict(description.get("network", {}))
+    if "world_shape" in network:
+        network["global_state_shape"] = network.pop("world_shape")
+    return network
+
+
 def upgraded(
     description: Mapping[str, Any], arrays: Mapping[str, Any]
 ) -> tuple[JsonObject, Arrays]:
     """One network's description and arrays, as they would be saved today."""
-    network, head = dict(description["network"]), {}
-    # Up to version 2, the global state was called the world, and a variance always had a floor.
-    if "world_shape" in network:
-        network["global_state_shape"] = network.pop("world_shape")
+    network, head = network_settings(description), {}
     renamed = {name.replace(_WORLD, _GLOBAL_STATE): array for name, array in arrays.items()}
+    # Up to version 2, a variance always had a floor.
     if "stores_variance_floor" not in description and files.under("normalizer/", arrays):
         rows = arrays["normalizer/features/0/samples"].shape
         renamed[_FLOOR] = np.full(rows, _FLOOR_OF_VERSION_2)

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from purerl import fields
+from purerl.envs import privileged
 from purerl.envs.spaces import MOST_CHOICES, WIDEST_GRID
-from purerl.envs.spec import Field
+from purerl.envs.spec import Field, Spec
 from purerl.envs.task import Task
 from purerl.networks.own_modules import is_nnx
 
@@ -21,10 +22,19 @@ def decided_by(config: Any) -> Hashable:
     return config.normalize_keys, _has_layers_before_heads(config)
 
 
+def as_trained_on(task: Task, spec: Spec, settings: Mapping[str, Any]) -> Task:
+    """With its privileged entries given to those who read them in a network of those settings."""
+    if settings.get("global_state_shape") is not None and not settings.get("state_beside_features"):
+        task = dataclasses.replace(task, state_beside_features=False)
+    return task.showing(spec)
+
+
 def as_read_by(task: Task, config: Any, network: Any, init: Any) -> Task:
     """Whole numbers reach a user's module unchanged, unless they are pictures, or normalised."""
     own, keys = task.spec.fields, config.normalize_keys or ()
-    for key in keys:
+    # A privileged entry is always normalised, so naming it changes nothing.
+    hidden = privileged.names_beside([field.path for field in own]) if task.has_privileged else ()
+    for key in (key for key in keys if not set(key.split("/")) & set(hidden)):
         if not any(field.is_under([key]) for field in own if field.path):
             paths = [field.path for field in own if field.path]
             if not paths:

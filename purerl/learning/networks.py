@@ -99,6 +99,7 @@ def actor_critic_network(config: ActorCriticConfig, setup: Setup, team: Team | N
     blank = network_input(env.spec, None, env.blank_observation())
     shared = team is not None and bool(team.share_parameters)
     reads_world = config.privileged_critic if team is None else team.global_critic
+    global_state = global_state_shape(env.spec, blank) if reads_world else None
     network = ActorCritic(
         **_layers(config, env),
         critic_hidden_sizes=config.critic_hidden_sizes,
@@ -106,13 +107,15 @@ def actor_critic_network(config: ActorCriticConfig, setup: Setup, team: Team | N
         mean_activation=config.mean_activation if _all_closed(env.bounds) else None,
         agent_axis=shared,
         agent_ids=team is not None and shared and team.agent_ids,
-        global_state_shape=global_state_shape(env.spec, blank) if reads_world else None,
+        **_critic_inputs(env, global_state),
         **by_role(setup.network, ActorCritic.roles),
     )
     _check_modules(config, network)
     network = _inspected(network, env)
     if team is not None or blank.global_state is None:
-        warn_unused(config, ("privileged_critic",), "unless env has a privileged observation")
+        warn_unused(
+            config, ("privileged_critic",), "unless a lone agent has a privileged observation"
+        )
     has_gaussian = env.spec.actions.num_amounts > 0
     if has_gaussian and network.user_modules():
         # A user's actor may bring a distribution of its own.
@@ -147,7 +150,7 @@ def actor_and_critics(config: ContinuousConfig, setup: Setup, stochastic: bool) 
         critic_hidden_sizes=config.critic_hidden_sizes,
         stochastic=stochastic,
         num_critics=config.num_critics,
-        global_state_shape=global_state if config.privileged_critic else None,
+        **_critic_inputs(env, global_state if config.privileged_critic else None),
         **by_role(setup.network, ActorAndCritics.roles),
     )
     if network.whole is not None:
@@ -177,6 +180,15 @@ def _layers(config: Config, env: Task) -> dict[str, Any]:
     return {"spec": env.spec} | memory | {name: getattr(config, name) for name in names}
 
 
+def _critic_inputs(env: Task, global_state: Shape | None) -> dict[str, Any]:
+    """A team's global state stands in for its observations. A privileged state adds to them."""
+    is_privileged = global_state is not None and not env.spec.agents
+    return {
+        "global_state_shape": global_state,
+        "state_beside_features": is_privileged and env.state_beside_features,
+    }
+
+
 def _check_agents(config: Config, setup: Setup, team: Team | None) -> None:
     env = setup.env
     if team is None and env.spec.agents:
@@ -201,20 +213,17 @@ def _fitting(env: Task) -> str:
 
 
 def _check_modules(config: ActorCriticConfig, network: ActorCritic) -> None:
-    if network.global_state_shape is not None and (
-        network.has_torso() or network.whole is not None
-    ):
-        apart = (
-            "use hidden_sizes for torso_sizes, and pass network as {'actor': ..., 'critic': ...}"
-        )
-        if network.spec.agents:
-            raise ValueError(
-                "mappo's actor and critic read different inputs, so they cannot share layers; "
-                + apart
-            )
+    if network.state_beside_features and network.whole is not None:
         raise ValueError(
-            "the critic reads env's privileged observation, so it cannot share layers with the "
-            f"actor; {apart}, or set privileged_critic=False"
+            "network is one module, which would show env's privileged observation to the actor; "
+            "pass it in parts, as {'torso': ..., 'actor': ..., 'critic': ...}, or set "
+            "privileged_critic=False"
+        )
+    if network.reads_state_alone("critic") and (network.has_torso() or network.whole is not None):
+        raise ValueError(
+            f"{config.algorithm}'s actor and critic read different inputs, so they cannot share "
+            "layers; use hidden_sizes for torso_sizes, and pass network as "
+            "{'actor': ..., 'critic': ...}"
         )
     if network.whole is not None and (config.recurrent_size or config.torso_sizes):
         raise ValueError(

@@ -1,7 +1,7 @@
 """The actor and the critic. A caller that reads only one of them pays only for that one."""
 
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -12,8 +12,9 @@ from purerl.kernels.shared_rows import SharedRows
 from purerl.maths.axes import along_last, as_rows
 from purerl.maths.distributions import Distribution, OwnDistribution, over_actions
 from purerl.networks import modes
-from purerl.networks.base import Network, check_output
+from purerl.networks.base import check_output
 from purerl.networks.layers import dense
+from purerl.networks.with_critic import WithCritic
 from purerl.types import Carry, Features, Params, Shape
 
 _SQUASH = {None: lambda x: x, "tanh": jnp.tanh, "sigmoid": lambda x: 2 * nn.sigmoid(x) - 1}
@@ -25,17 +26,11 @@ class Prediction(NamedTuple):
     carry: Carry
 
 
-class ActorCritic(Network, kw_only=True):
+class ActorCritic(WithCritic, kw_only=True):
     """Two towers of encoder, memory and hidden layers. With a torso, they share the first two."""
 
-    critic_hidden_sizes: tuple[int, ...] | None
     torso_sizes: tuple[int, ...]
     mean_activation: str | None
-    global_state_shape: Shape | None  # Set if the critic reads the global or privileged state.
-    actor: nn.Module | None = None
-    critic: nn.Module | None = None
-
-    roles: ClassVar[tuple[str, ...]] = ("torso", "memory", "actor", "critic")
 
     @nn.nowrap
     def predict(
@@ -64,12 +59,12 @@ class ActorCritic(Network, kw_only=True):
         self, obs: Observation, carry: Carry | None = None, done: Array | None = None
     ) -> Prediction:
         batch = self.batch_shape(obs)
-        rows = as_rows(obs.features, len(batch))
+        rows = self.rows_for("actor", obs)
         before, after = carry or self.initial_carry(batch), {}
 
-        def trunk(name: str, rows: Features, head: nn.Module | None) -> Features:
-            """What a tower's hidden layers read, or the user's `head` in their place."""
-            reads_observation = head is not None and self.recurrent_size is None
+        def trunk(name: str, rows: Features) -> Features:
+            """What a tower's hidden layers read, or the user's module in their place."""
+            reads_observation = self.has_own_reader(name) and self.recurrent_size is None
             features = rows if reads_observation else self.encoder(name)(rows)
             features = self._for_each_agent(features, name, batch)
             if name == "shared":
@@ -83,14 +78,12 @@ class ActorCritic(Network, kw_only=True):
             outputs = modes.call(self.whole, self._for_each_agent(rows, "whole", batch))
             choice, value = self._split(outputs)
         elif self.has_torso():
-            shared = trunk("shared", rows, None)
-            choice, value = self._act(shared), self._criticize(shared)
+            shared = trunk("shared", rows)
+            choice, value = self._act(shared), self._criticize(shared, obs)
         else:
-            seen = (
-                rows if self.global_state_shape is None else as_rows(obs.global_state, len(batch))
-            )
-            choice = self._act(trunk("actor", rows, self.actor))
-            value = self._criticize(trunk("critic", seen, self.critic))
+            seen = self.rows_for("critic", obs) if self.reads_state_alone("critic") else rows
+            choice = self._act(trunk("actor", rows))
+            value = self._criticize(trunk("critic", seen), obs)
         count = math.prod(batch)
         if getattr(value, "shape", None) != (count, 1):
             check_output("critic", value, (count,), "one value a row")
@@ -110,17 +103,17 @@ class ActorCritic(Network, kw_only=True):
         hidden = self.hidden_layers(features, self.hidden_sizes, "actor")
         return dense(hidden, self.spec.actions.width, 0.01, "actor_output")
 
-    def _criticize(self, features: Features) -> Array:
+    def _criticize(self, features: Features, obs: Observation) -> Array:
+        features = self.with_privileged(features, obs)
         if self.critic is not None:
             return modes.call(
                 self.critic, features.expanded() if isinstance(features, SharedRows) else features
             )
-        sizes = self.hidden_sizes if self.critic_hidden_sizes is None else self.critic_hidden_sizes
-        return dense(self.hidden_layers(features, sizes, "critic"), 1, 1.0, "critic_output")
+        return dense(self.critic_layers(features), 1, 1.0, "critic_output")
 
     def _for_each_agent(self, rows: Features, tower: str, batch: Shape) -> Features:
         """Append the agents' ids, and repeat the global state's one row for each."""
-        if self.agent_axis and tower == "critic" and self.global_state_shape is not None:
+        if self.agent_axis and self.reads_state_alone(tower):
             if getattr(rows, "ndim", None) == 2:
                 return SharedRows(rows, batch[-1], self.agent_ids)
             rows = jnp.repeat(rows, batch[-1], 0)

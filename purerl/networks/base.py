@@ -217,13 +217,15 @@ class Network(nn.Module, kw_only=True):
         """From rows of observations to vectors. It may be called several times."""
         if self.torso is not None:
             return self._by_torso
+        encoder = self.built_in_encoder(name)
+        return lambda rows: encoder(self._as_floats(rows))
+
+    @nn.nowrap
+    def built_in_encoder(self, name: str) -> Encoder:
         nature = self.image_encoder == "nature"
         settings = (self.conv_channels, self.activation, nature, self.conv_layer_norm)
         stacks = tuple(field.shape for field in self.spec.fields if field.layout == "stack")
-        encoder = Encoder(*settings, stacks, name=f"{name}_encoder")
-        if name == "critic" and getattr(self, "global_state_shape", None) is not None:
-            return encoder
-        return lambda rows: encoder(self._as_floats(rows))
+        return Encoder(*settings, stacks, name=f"{name}_encoder")
 
     @nn.nowrap
     def _as_floats(self, rows: Features) -> list[Array]:

@@ -1,7 +1,7 @@
 """An actor for a box of actions, and critics that value any action in it."""
 
 import math
-from typing import ClassVar, Self
+from typing import Self
 
 import flax.linen as nn
 import jax
@@ -15,26 +15,21 @@ from purerl.maths.distributions import TanhGaussian
 from purerl.networks import modes
 from purerl.networks.base import Network, check_output
 from purerl.networks.layers import dense
+from purerl.networks.with_critic import WithCritic
 from purerl.types import Carry, Features, Key, Params, Shape
 
 _LOG_STD_RANGE = (-20, 2)
 
 
-class ActorAndCritics(Network, kw_only=True):
+class ActorAndCritics(WithCritic, kw_only=True):
     """They share no weights. The critics' have a leading axis, and run as one batched network.
 
     Actions are flat, in units where the bounds are -1 and 1. If it is recurrent, the actor and
-    each critic remember the observations by themselves. A privileged critic has no need to.
+    each critic remember the observations by themselves.
     """
 
     stochastic: bool
     num_critics: int
-    critic_hidden_sizes: tuple[int, ...] | None
-    global_state_shape: Shape | None  # Set if the critics read the privileged observation.
-    actor: nn.Module | None = None
-    critic: nn.Module | None = None
-
-    roles: ClassVar[tuple[str, ...]] = ("torso", "memory", "actor", "critic")
 
     @nn.nowrap
     def initial_params(self, key: Key, obs: Observation, *inputs: Array) -> Params:
@@ -52,7 +47,7 @@ class ActorAndCritics(Network, kw_only=True):
         if self.recurrent_size is None:
             return {}
         carry = {"actor": self.blank_carry("actor", batch)}
-        if self.global_state_shape is None:
+        if not self.reads_state_alone("critic"):
             carry["critic"] = self.blank_carry("critic", (*batch, self.num_critics))
         return carry
 
@@ -81,6 +76,9 @@ class ActorAndCritics(Network, kw_only=True):
         state, outputs = self.run(params["actor"], obs, None, carry)
         after = {} if state is None else {"actor": state}
         if carry and "critic" in carry:
+            if self.global_state_shape is not None:  # No memory reads it, so any will do.
+                blank = jnp.zeros((*self.batch_shape(obs), *self.global_state_shape), jnp.float32)
+                obs = obs._replace(global_state=blank)
             states = self.run_each(params["critics"], obs, self._blank_action(obs), carry)[0]
             after["critic"] = jnp.moveaxis(states, 0, -2)
         return after, outputs
@@ -95,18 +93,17 @@ class ActorAndCritics(Network, kw_only=True):
     ) -> tuple[Array | None, list[Array]]:
         """Any hidden state, and the actor's outputs, or given an action, one critic's value."""
         batch, tower = self.batch_shape(obs), "actor" if action is None else "critic"
-        is_privileged = action is not None and self.global_state_shape is not None
-        rows = as_rows(obs.global_state if is_privileged else obs.features, len(batch))
-        state = None
-        if self.recurrent_size is not None and not is_privileged:
+        rows, state = self.rows_for(tower, obs), None
+        if self.recurrent_size is not None and not self.reads_state_alone(tower):
             state, features = self._remembered(tower, rows, obs, carry, member)
-        elif getattr(self, tower) is not None and self.torso is None:
+        elif self.has_own_reader(tower):
             features = rows
         else:
             features = self.encoder(tower)(rows)
         if action is None:
             outputs = self._act(features, math.prod(batch))
             return state, [each.reshape(*batch, -1) for each in outputs]
+        features = self.with_privileged(features, obs)
         return state, [self._criticize(features, as_rows(action, len(batch))).reshape(batch)]
 
     def _remembered(
@@ -145,8 +142,7 @@ class ActorAndCritics(Network, kw_only=True):
             if getattr(value, "shape", None) != (len(action), 1):
                 check_output("critic", value, (len(action),), "one value a row")
             return value
-        sizes = self.hidden_sizes if self.critic_hidden_sizes is None else self.critic_hidden_sizes
-        hidden = self.hidden_layers(jnp.concatenate([features, action], -1), sizes, "critic")
+        hidden = self.critic_layers(jnp.concatenate([features, action], -1))
         return dense(hidden, 1, 1.0, "critic_output")
 
     @nn.nowrap

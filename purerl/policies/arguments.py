@@ -8,35 +8,26 @@ import numpy as np
 from jax import Array
 
 from purerl import fields as checks
-from purerl.envs import agent_axis
+from purerl.envs import agent_axis, privileged
 from purerl.envs.actions import observed_mask
-from purerl.envs.interface import PRIVILEGED_KEY, WORLD_KEY
-from purerl.envs.spec import (
-    Actions,
-    Field,
-    Observation,
-    Spec,
-    describe,
-    path_name,
-    show_shapes,
-    split_privileged,
-)
+from purerl.envs.interface import WORLD_KEY
+from purerl.envs.spec import Actions, Field, Observation, Spec, describe, path_name, show_shapes
 from purerl.types import Features, PyTree, Shape
 
 
 def read_observation(spec: Spec, obs: Features, legal: PyTree) -> tuple[Observation, Shape]:
     """The observation as training sees it, and the shape of the user's batch."""
     if not spec.agents:
-        is_feature = any(field.path.split("/")[0] == PRIVILEGED_KEY for field in spec.fields)
-        obs, hidden = (obs, None) if is_feature else split_privileged(obs)
+        obs, hidden = privileged.split(obs, spec.fields)
         features, batch = _read_features(spec.fields, obs, "obs")
         mask = _read_mask(spec.fields, spec.actions, features, legal, batch, "legal")
-        if hidden is not None and hidden.shape[: len(batch)] != batch:
-            raise ValueError(
-                f"obs[{PRIVILEGED_KEY!r}] has shape {hidden.shape}, and the rest of obs has the "
-                f"batch axes {batch}; give it the same ones"
-            )
-        return Observation(features, mask, global_state=hidden), batch
+        for array in hidden:
+            if array.shape[: len(batch)] != batch:
+                raise ValueError(
+                    f"obs has a privileged entry of shape {array.shape}, and the rest of it has "
+                    f"the batch axes {batch}; give it the same ones"
+                )
+        return Observation(features, mask, global_state=privileged.joined(hidden, batch)), batch
 
     names = spec.agent_names
     if not isinstance(obs, Mapping) or not (present := [name for name in names if name in obs]):
@@ -45,21 +36,21 @@ def read_observation(spec: Spec, obs: Features, legal: PyTree) -> tuple[Observat
         raise ValueError(f"legal must be a dict keyed by agent name: {', '.join(names)}")
     if strangers := [name for name in legal or () if name not in names]:
         raise ValueError(checks.unknown("agent in legal", strangers[0], names))
+    parted = {name: privileged.split(obs[name], spec.fields) for name in present}
     first = spec.agents[names.index(present[0])]
-    model, batch = _read_features(first.fields, obs[first.name], f"obs[{first.name!r}]")
+    model, batch = _read_features(first.fields, parted[first.name][0], f"obs[{first.name!r}]")
     features, masks = {}, {}
     for name, fields, actions in spec.agents:
         # PettingZoo drops the agents that have left an episode.
         blank = [jnp.zeros((*batch, *field.shape)) for field in fields]
         features[name] = jax.tree.unflatten(jax.tree.structure(model), blank)
         if name in obs:
-            features[name] = _read_features(fields, obs[name], f"obs[{name!r}]")[0]
+            features[name] = _read_features(fields, parted[name][0], f"obs[{name!r}]")[0]
         given = None if legal is None else legal.get(name)
         masks[name] = _read_mask(fields, actions, features[name], given, batch, f"legal[{name!r}]")
     stacked = agent_axis.stack_agents(features, names, len(batch))
-    global_state = agent_axis.global_state_of(
-        features | {WORLD_KEY: obs.get(WORLD_KEY)}, names, batch
-    )
+    whole = features | {name: obs[name] for name in present if parted[name][1]}
+    global_state = agent_axis.global_state_of(whole | {WORLD_KEY: obs.get(WORLD_KEY)}, names, batch)
     return Observation(
         stacked, agent_axis.stack_masks(spec, masks, batch), None, global_state
     ), batch

@@ -48,8 +48,6 @@ class Timed(NamedTuple):
 
 
 class PhysicsEnv(Env):
-    hides_privileged_state = True
-
     def __init__(self, source: Any, clock: Clock) -> None:
         from gymnasium.spaces import Box
 
