@@ -20,6 +20,9 @@ from purerl.types import Key, Metrics, Params, PyTree
 
 STATISTICS, LOSSES = "batch_stats", "losses"
 MARK = "training"
+# The arguments by which a module asks for its mode, and what each is in training.
+_IN_TRAINING = {"train": True, "training": True, "is_training": True}
+_IN_TRAINING |= {"deterministic": False, "use_running_average": False}
 
 
 @jax.tree_util.register_static
@@ -95,18 +98,14 @@ def is_training(module: nn.Module) -> bool:
 
 
 def mode_argument(module: Any, train: bool) -> dict[str, Any]:
-    return {"train": train} if takes_train(module) else {}
-
-
-def takes_train(module: Any) -> bool:
+    """Each one that its `__call__` takes. One that defaults to a set attribute is left to that."""
     parameters = inspect.signature(module.__call__).parameters
-    for other in ("training", "is_training", "deterministic"):
-        if other in parameters and parameters[other].default is inspect.Parameter.empty:
-            raise ValueError(
-                f"network's {type(module).__name__} needs the argument {other}; have its __call__ "
-                "take train, which is True in the loss and False otherwise"
-            )
-    return "train" in parameters
+    return {
+        name: train == in_training
+        for name, in_training in _IN_TRAINING.items()
+        if name in parameters
+        and not (parameters[name].default is None and isinstance(getattr(module, name, None), bool))
+    }
 
 
 def not_deterministic(what: str) -> ValueError:

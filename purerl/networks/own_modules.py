@@ -38,11 +38,13 @@ def by_role(network: Any, roles: tuple[str, ...]) -> dict[str, Any]:
 def has_modes(module: nn.Module) -> bool:
     """Whether it asks which mode it is in, or has NNX state that follows the mode."""
     if not isinstance(module, FromNNX):
-        return modes.takes_train(module)
+        return bool(modes.mode_argument(module, True))
     from flax import nnx
 
     outline = module.source.outline()
-    return modes.takes_train(outline) or bool(jax.tree.leaves(nnx.state(outline, nnx.RngState)))
+    return bool(
+        modes.mode_argument(outline, True) or jax.tree.leaves(nnx.state(outline, nnx.RngState))
+    )
 
 
 def class_name(module: nn.Module) -> str:

@@ -79,15 +79,38 @@ def test_statistics_are_learned_and_saved_and_acting_is_deterministic(algorithm,
     assert_allclose(getattr(loaded, read)(obs[0]), in_a_batch[0], rtol=1e-4, atol=1e-5)
 
 
-def test_the_loss_alone_is_in_training_mode_and_statistics_follow_its_batch():
+CALLS = {
+    "train": lambda self, obs, train: self.values(obs, train),
+    "training": lambda self, obs, training=False: self.values(obs, training),
+    "is_training": lambda self, obs, *, is_training: self.values(obs, is_training),
+    "deterministic": lambda self, obs, deterministic=True: self.values(obs, not deterministic),
+}
+
+
+class Values(nn.Module):
+    def setup(self):
+        self.norm = nn.BatchNorm(momentum=0.75)
+
     def values(self, obs, train):
-        nn.BatchNorm(use_running_average=not train, momentum=0.75)(obs)
+        self.norm(obs, use_running_average=not train)
         return jnp.full((len(obs), 2), 5.0 if train else 3.0)
 
-    config = purerl.DQNConfig()
-    parts = extend.off_policy.make_parts(
-        config, extend.make_setup(config, env=Bandit(), network=module(values))
-    )
+
+class ValuesNNX(nnx.Module):
+    def __init__(self, rngs):
+        self.norm = nnx.BatchNorm(1, momentum=0.75, rngs=rngs)
+
+    def values(self, obs, train):
+        self.norm(obs, use_running_average=not train)
+        return jnp.full((len(obs), 2), 5.0 if train else 3.0)
+
+
+@pytest.mark.parametrize("base", [Values, ValuesNNX])
+@pytest.mark.parametrize("argument", CALLS)
+def test_the_loss_alone_is_in_training_mode_and_statistics_follow_its_batch(base, argument):
+    own, config = type("Own", (base,), {"__call__": CALLS[argument]}), purerl.DQNConfig()
+    setup = extend.make_setup(config, env=Bandit(), network=own() if base is Values else own)
+    parts = extend.off_policy.make_parts(config, setup)
     obs, ones = extend.Observation(jnp.array([[2.0], [6.0]])), jnp.ones(2)
     batch = extend.off_policy.Batch(
         obs, jnp.zeros(2, int), ones, ones, obs._replace(features=-obs.features)
@@ -151,11 +174,6 @@ def test_seeds_under_vmap_keep_their_own_statistics():
     assert (row(mean, 0) != row(mean, 1)).all()
 
 
-class NeedsTraining(nn.Module):
-    def __call__(self, obs, training):
-        return obs
-
-
 class AlwaysNoisy(nnx.Module):
     def __init__(self, rngs):
         self.rngs = rngs
@@ -181,7 +199,6 @@ def sowing_entropy(self, obs, train):
         (nn.Dropout(0.5, deterministic=False), "draws random numbers when it is not training"),
         (AlwaysNoisy, "draws random numbers when it is not training"),
         (nn.BatchNorm(use_running_average=False), "changes its state when it is not training"),
-        (NeedsTraining(), "needs the argument training"),
         (keeping("cache", float), "keeps variables in cache"),
         (keeping("batch_stats", int), "not a float"),
         (module(sowing_entropy), "sows a loss as 'entropy'"),
