@@ -5,14 +5,14 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from purerl.data.minibatches import Batch, in_epochs
 from purerl.data.rollout import Rollout
 from purerl.envs.spec import Observation
 from purerl.learning.train_state import Parts, TrainState, Update, apply_update, schedule_metrics
 from purerl.maths.axes import as_rows
-from purerl.networks.actor_critic import ActorCritic
-from purerl.networks.modes import Training
+from purerl.maths.losses import masked_mean
 from purerl.types import Key, Metrics, Params, PyTree
 
 _KL_MARGIN = 1.5  # As in Spinning Up and Stable-Baselines3.
@@ -59,12 +59,12 @@ def epochs(
         current, has_stopped = now
         if as_input is not None:
             minibatch = minibatch._replace(obs=as_input(minibatch.obs))
-        if parts.network.has_training_mode and minibatch.log_prob is not None:
-            minibatch = _in_training_mode(minibatch, learner.params, parts.network, key)
         after, metrics = apply_update(update, current, minibatch, parts, key)
         if has_stopped is None:
             return (after, None), metrics
-        has_stopped |= metrics["approx_kl"] > _KL_MARGIN * parts.config.target_kl
+        has_stopped |= (
+            _kl(metrics, current.params, minibatch, parts) > _KL_MARGIN * parts.config.target_kl
+        )
         # Under vmap no seed can leave the loop, so its steps are undone. Schedules still advance.
         kept = current._replace(updates=after.updates)
         after = jax.tree.map(partial(jnp.where, has_stopped), kept, after)
@@ -84,10 +84,12 @@ def epochs(
     return after, schedule_metrics(parts, learner, after) | metrics
 
 
-def _in_training_mode(batch: Batch, params: Params, network: ActorCritic, key: Key) -> Batch:
-    """With what the rollout's weights give under this update's dropout masks and batch statistics.
-
-    A probability ratio then shows how far the weights have moved, and not how the modes differ.
-    """
-    policy, value, _ = batch.predict(network, Training(key).marked(params))
-    return batch._replace(log_prob=policy.log_prob(batch.action), value=value)
+def _kl(metrics: Metrics, params: Params, batch: Batch, parts: Parts) -> Array:
+    """How far the policy has moved from the rollout's, which dropout in a loss would overstate."""
+    if not parts.network.has_training_mode:
+        return metrics["approx_kl"]
+    policy, alive = batch.predict(parts.network, params).distribution, batch.obs.alive
+    log_ratio = policy.log_prob(batch.action) - batch.log_prob
+    samples = jnp.ones(()) if alive is None else alive.sum()
+    kl = masked_mean(jnp.expm1(log_ratio) - log_ratio, alive)
+    return parts.setup.replicas.average(kl, samples)

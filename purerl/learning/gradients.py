@@ -168,6 +168,8 @@ def network_step(
     if not statistics:
         return step._replace(details=details)
     statistics = replicas.average(statistics, jnp.asarray(samples))
+    old = learner.params[modes.STATISTICS]
+    statistics = parts.network.next_statistics(old, statistics, learner.updates)
     return step._replace(params={**step.params, modes.STATISTICS: statistics}, details=details)
 
 

@@ -11,11 +11,11 @@ from purerl.envs.spec import Observation
 from purerl.kernels.shared_rows import SharedRows
 from purerl.maths.axes import along_last, as_rows
 from purerl.maths.distributions import Distribution, OwnDistribution, over_actions
-from purerl.networks import modes
+from purerl.networks import batch_norm, modes
 from purerl.networks.base import check_output
 from purerl.networks.layers import dense
 from purerl.networks.with_critic import WithCritic
-from purerl.types import Carry, Features, Params, Shape
+from purerl.types import Carry, Features, Params, PyTree, Shape
 
 _SQUASH = {None: lambda x: x, "tanh": jnp.tanh, "sigmoid": lambda x: 2 * nn.sigmoid(x) - 1}
 
@@ -42,6 +42,17 @@ class ActorCritic(WithCritic, kw_only=True):
     ) -> Prediction:
         """One step, or with `done` a sequence: time comes first, and each step's carry returns."""
         return self.run(params, obs, carry, done)
+
+    @nn.nowrap
+    def run(self, params: Params, *inputs: PyTree) -> PyTree:
+        if modes.MARK not in params:
+            return super().run(params, *inputs)
+        with batch_norm.by_running_statistics():
+            return super().run(params, *inputs)
+
+    @nn.nowrap
+    def next_statistics(self, old: PyTree, new: PyTree, updates: Array) -> PyTree:
+        return batch_norm.settling(old, new, updates)
 
     @nn.nowrap
     def initial_carry(self, batch: Shape) -> Carry:

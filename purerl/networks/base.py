@@ -144,6 +144,11 @@ class Network(nn.Module, kw_only=True):
         return output
 
     @nn.nowrap
+    def next_statistics(self, old: PyTree, new: PyTree, updates: Array) -> PyTree:
+        """Those to keep after an update, whose pass in training mode gave the `new` ones."""
+        return new
+
+    @nn.nowrap
     def run_each(self, params: Params, *inputs: PyTree) -> PyTree:
         """`run` for an ensemble's weights. A member's index is its last argument."""
         members = jnp.arange(leading_size(params))

@@ -5,7 +5,7 @@ import inspect
 import operator
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -95,7 +95,7 @@ class FromNNX(nn.Module):
     source: NNXSource
 
     @nn.compact
-    def __call__(self, *inputs: Features) -> PyTree:
+    def __call__(self, *inputs: Features, prepare: Callable[[Any], None] | None = None) -> PyTree:
         from flax import nnx
 
         is_statistic = nnx.Not((nnx.Param, nnx.RngState))
@@ -116,6 +116,8 @@ class FromNNX(nn.Module):
         keys = jax.tree.map(lambda _: self.make_rng() if train else jax.random.key(0), keys)
         counts = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), counts)
         module = nnx.merge(graph, keys, counts, *states)
+        if prepare is not None:
+            prepare(module)
         if train:
             module.train()
         else:

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import purerl
 from purerl import extend
-from purerl.algorithms import CONFIGS, dqn
+from purerl.algorithms import CONFIGS, dqn, ppo
 from tests.toys import KEY, Bandit, assert_same, on, pieces, quickly, row, small, train
 
 
@@ -134,15 +134,53 @@ def test_a_sown_loss_is_minimised():
     assert result.metrics["pull"][-1] < 0.5
 
 
-@pytest.mark.parametrize("changes", [{}, {"recurrent_size": 4}])
-def test_the_modes_differ_without_moving_the_ratio(changes):
-    def logits(self, obs, train):
-        return 30 * nn.Dense(2)(Stateful()(obs, train))
+class Normalised(nn.Module):
+    @nn.compact
+    def __call__(self, obs, train):
+        return nn.BatchNorm(use_running_average=not train, momentum=0.75, epsilon=0)(obs)
 
-    config = small("ppo", learning_rate=0, **changes)
-    metrics = train(config, network={"actor": module(logits)}).metrics
-    assert_allclose(metrics["approx_kl"], 0, atol=1e-6)
-    assert not metrics["clip_fraction"].any()
+
+def normalised_nnx(rngs):
+    return nnx.BatchNorm(1, momentum=0.75, epsilon=0, rngs=rngs)
+
+
+@pytest.mark.parametrize("critic", [Normalised(), normalised_nnx])
+@pytest.mark.parametrize(("updates", "rate"), [(0, 0.25), (399, 0.25 / 4)])
+def test_an_on_policy_loss_normalises_as_acting_does_and_statistics_settle(critic, updates, rate):
+    config = purerl.PPOConfig()
+    setup = extend.make_setup(config, env=Bandit(), network={"critic": critic})
+    parts, zeros = extend.on_policy.make_parts(config, setup), jnp.zeros(2)
+    obs = extend.Observation(jnp.array([[2.0], [6.0]]))
+    batch = extend.on_policy.Batch(obs, zeros.astype(int), *[zeros] * 4)
+    learner, metrics = quickly(
+        lambda: ppo.update(parts.init(KEY)._replace(updates=jnp.int32(updates)), batch, parts)
+    )()
+    assert metrics["value"] == 4  # By the batch's own statistics, it would be 0.
+    assert_allclose(means(learner.params)[0], rate * 4, rtol=1e-6)
+
+
+def test_the_ratio_is_to_the_policy_that_acted_and_the_modes_do_not_trip_target_kl():
+    def logits(self, obs, train):
+        return jnp.log(jnp.tile(jnp.array([9.0 if train else 1.0, 1.0]), (len(obs), 1)))
+
+    config = small("ppo", target_kl=0.01)
+    metrics = on(Bandit(), config, network={"actor": module(logits)}).metrics
+    assert (metrics["clip_fraction"] == 1).all()  # Each ratio is 0.9 or 0.1, over 0.5.
+    assert not metrics["skipped_fraction"].any()
+
+
+@pytest.mark.learning
+def test_default_ppo_balances_the_pole_in_every_seed_with_batch_norm_and_dropout():
+    def torso(self, obs, train):
+        hidden = nn.BatchNorm(use_running_average=not train)(nn.Dense(64)(obs))
+        return nn.Dropout(0.05, deterministic=not train)(nn.relu(hidden))
+
+    run = purerl.make_train(purerl.PPOConfig(env="CartPole-v1"), network={"torso": module(torso)})
+
+    def score(key):
+        return purerl.evaluate(run(key).policy, "CartPole-v1", key, 20).returns.mean()
+
+    assert jax.jit(jax.vmap(score))(jax.vmap(jax.random.key)(jnp.arange(8))).min() >= 475
 
 
 def test_each_update_draws_its_own_mask():
