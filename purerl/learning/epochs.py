@@ -86,6 +86,11 @@ def epochs(
 
 def _kl(metrics: Metrics, params: Params, batch: Batch, parts: Parts) -> Array:
     """How far the policy has moved from the rollout's, which dropout in a loss would overstate."""
+    if "approx_kl" not in metrics:
+        raise ValueError(
+            "target_kl limits approx_kl, which this loss does not return; add it to the loss's "
+            "details, as ratio - 1 - log(ratio), or set target_kl=None"
+        )
     if not parts.network.has_training_mode:
         return metrics["approx_kl"]
     policy, alive = batch.predict(parts.network, params).distribution, batch.obs.alive
