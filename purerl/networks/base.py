@@ -144,6 +144,11 @@ class Network(nn.Module, kw_only=True):
         return output
 
     @nn.nowrap
+    def next_statistics(self, old: PyTree, new: PyTree, updates: Array) -> PyTree:
+        """Those to keep after an update, whose pass in training mode gave the `new` ones."""
+        return new
+
+    @nn.nowrap
     def run_each(self, params: Params, *inputs: PyTree) -> PyTree:
         """`run` for an ensemble's weights. A member's index is its last argument."""
         members = jnp.arange(leading_size(params))
@@ -217,13 +222,15 @@ class Network(nn.Module, kw_only=True):
         """From rows of observations to vectors. It may be called several times."""
         if self.torso is not None:
             return self._by_torso
+        encoder = self.built_in_encoder(name)
+        return lambda rows: encoder(self._as_floats(rows))
+
+    @nn.nowrap
+    def built_in_encoder(self, name: str) -> Encoder:
         nature = self.image_encoder == "nature"
         settings = (self.conv_channels, self.activation, nature, self.conv_layer_norm)
         stacks = tuple(field.shape for field in self.spec.fields if field.layout == "stack")
-        encoder = Encoder(*settings, stacks, name=f"{name}_encoder")
-        if name == "critic" and getattr(self, "global_state_shape", None) is not None:
-            return encoder
-        return lambda rows: encoder(self._as_floats(rows))
+        return Encoder(*settings, stacks, name=f"{name}_encoder")
 
     @nn.nowrap
     def _as_floats(self, rows: Features) -> list[Array]:

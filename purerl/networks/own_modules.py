@@ -5,7 +5,7 @@ import inspect
 import operator
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -38,11 +38,13 @@ def by_role(network: Any, roles: tuple[str, ...]) -> dict[str, Any]:
 def has_modes(module: nn.Module) -> bool:
     """Whether it asks which mode it is in, or has NNX state that follows the mode."""
     if not isinstance(module, FromNNX):
-        return modes.takes_train(module)
+        return bool(modes.mode_argument(module, True))
     from flax import nnx
 
     outline = module.source.outline()
-    return modes.takes_train(outline) or bool(jax.tree.leaves(nnx.state(outline, nnx.RngState)))
+    return bool(
+        modes.mode_argument(outline, True) or jax.tree.leaves(nnx.state(outline, nnx.RngState))
+    )
 
 
 def class_name(module: nn.Module) -> str:
@@ -93,7 +95,7 @@ class FromNNX(nn.Module):
     source: NNXSource
 
     @nn.compact
-    def __call__(self, *inputs: Features) -> PyTree:
+    def __call__(self, *inputs: Features, prepare: Callable[[Any], None] | None = None) -> PyTree:
         from flax import nnx
 
         is_statistic = nnx.Not((nnx.Param, nnx.RngState))
@@ -114,6 +116,8 @@ class FromNNX(nn.Module):
         keys = jax.tree.map(lambda _: self.make_rng() if train else jax.random.key(0), keys)
         counts = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), counts)
         module = nnx.merge(graph, keys, counts, *states)
+        if prepare is not None:
+            prepare(module)
         if train:
             module.train()
         else:

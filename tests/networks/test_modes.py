@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import purerl
 from purerl import extend
-from purerl.algorithms import CONFIGS, dqn
+from purerl.algorithms import CONFIGS, dqn, ppo
 from tests.toys import KEY, Bandit, assert_same, on, pieces, quickly, row, small, train
 
 
@@ -79,15 +79,38 @@ def test_statistics_are_learned_and_saved_and_acting_is_deterministic(algorithm,
     assert_allclose(getattr(loaded, read)(obs[0]), in_a_batch[0], rtol=1e-4, atol=1e-5)
 
 
-def test_the_loss_alone_is_in_training_mode_and_statistics_follow_its_batch():
+CALLS = {
+    "train": lambda self, obs, train: self.values(obs, train),
+    "training": lambda self, obs, training=False: self.values(obs, training),
+    "is_training": lambda self, obs, *, is_training: self.values(obs, is_training),
+    "deterministic": lambda self, obs, deterministic=True: self.values(obs, not deterministic),
+}
+
+
+class Values(nn.Module):
+    def setup(self):
+        self.norm = nn.BatchNorm(momentum=0.75)
+
     def values(self, obs, train):
-        nn.BatchNorm(use_running_average=not train, momentum=0.75)(obs)
+        self.norm(obs, use_running_average=not train)
         return jnp.full((len(obs), 2), 5.0 if train else 3.0)
 
-    config = purerl.DQNConfig()
-    parts = extend.off_policy.make_parts(
-        config, extend.make_setup(config, env=Bandit(), network=module(values))
-    )
+
+class ValuesNNX(nnx.Module):
+    def __init__(self, rngs):
+        self.norm = nnx.BatchNorm(1, momentum=0.75, rngs=rngs)
+
+    def values(self, obs, train):
+        self.norm(obs, use_running_average=not train)
+        return jnp.full((len(obs), 2), 5.0 if train else 3.0)
+
+
+@pytest.mark.parametrize("base", [Values, ValuesNNX])
+@pytest.mark.parametrize("argument", CALLS)
+def test_the_loss_alone_is_in_training_mode_and_statistics_follow_its_batch(base, argument):
+    own, config = type("Own", (base,), {"__call__": CALLS[argument]}), purerl.DQNConfig()
+    setup = extend.make_setup(config, env=Bandit(), network=own() if base is Values else own)
+    parts = extend.off_policy.make_parts(config, setup)
     obs, ones = extend.Observation(jnp.array([[2.0], [6.0]])), jnp.ones(2)
     batch = extend.off_policy.Batch(
         obs, jnp.zeros(2, int), ones, ones, obs._replace(features=-obs.features)
@@ -111,15 +134,53 @@ def test_a_sown_loss_is_minimised():
     assert result.metrics["pull"][-1] < 0.5
 
 
-@pytest.mark.parametrize("changes", [{}, {"recurrent_size": 4}])
-def test_the_modes_differ_without_moving_the_ratio(changes):
-    def logits(self, obs, train):
-        return 30 * nn.Dense(2)(Stateful()(obs, train))
+class Normalised(nn.Module):
+    @nn.compact
+    def __call__(self, obs, train):
+        return nn.BatchNorm(use_running_average=not train, momentum=0.75, epsilon=0)(obs)
 
-    config = small("ppo", learning_rate=0, **changes)
-    metrics = train(config, network={"actor": module(logits)}).metrics
-    assert_allclose(metrics["approx_kl"], 0, atol=1e-6)
-    assert not metrics["clip_fraction"].any()
+
+def normalised_nnx(rngs):
+    return nnx.BatchNorm(1, momentum=0.75, epsilon=0, rngs=rngs)
+
+
+@pytest.mark.parametrize("critic", [Normalised(), normalised_nnx])
+@pytest.mark.parametrize(("updates", "rate"), [(0, 0.25), (399, 0.25 / 4)])
+def test_an_on_policy_loss_normalises_as_acting_does_and_statistics_settle(critic, updates, rate):
+    config = purerl.PPOConfig()
+    setup = extend.make_setup(config, env=Bandit(), network={"critic": critic})
+    parts, zeros = extend.on_policy.make_parts(config, setup), jnp.zeros(2)
+    obs = extend.Observation(jnp.array([[2.0], [6.0]]))
+    batch = extend.on_policy.Batch(obs, zeros.astype(int), *[zeros] * 4)
+    learner, metrics = quickly(
+        lambda: ppo.update(parts.init(KEY)._replace(updates=jnp.int32(updates)), batch, parts)
+    )()
+    assert metrics["value"] == 4  # By the batch's own statistics, it would be 0.
+    assert_allclose(means(learner.params)[0], rate * 4, rtol=1e-6)
+
+
+def test_the_ratio_is_to_the_policy_that_acted_and_the_modes_do_not_trip_target_kl():
+    def logits(self, obs, train):
+        return jnp.log(jnp.tile(jnp.array([9.0 if train else 1.0, 1.0]), (len(obs), 1)))
+
+    config = small("ppo", target_kl=0.01)
+    metrics = on(Bandit(), config, network={"actor": module(logits)}).metrics
+    assert (metrics["clip_fraction"] == 1).all()  # Each ratio is 0.9 or 0.1, over 0.5.
+    assert not metrics["skipped_fraction"].any()
+
+
+@pytest.mark.learning
+def test_default_ppo_balances_the_pole_in_every_seed_with_batch_norm_and_dropout():
+    def torso(self, obs, train):
+        hidden = nn.BatchNorm(use_running_average=not train)(nn.Dense(64)(obs))
+        return nn.Dropout(0.05, deterministic=not train)(nn.relu(hidden))
+
+    run = purerl.make_train(purerl.PPOConfig(env="CartPole-v1"), network={"torso": module(torso)})
+
+    def score(key):
+        return purerl.evaluate(run(key).policy, "CartPole-v1", key, 20).returns.mean()
+
+    assert jax.jit(jax.vmap(score))(jax.vmap(jax.random.key)(jnp.arange(8))).min() >= 475
 
 
 def test_each_update_draws_its_own_mask():
@@ -151,11 +212,6 @@ def test_seeds_under_vmap_keep_their_own_statistics():
     assert (row(mean, 0) != row(mean, 1)).all()
 
 
-class NeedsTraining(nn.Module):
-    def __call__(self, obs, training):
-        return obs
-
-
 class AlwaysNoisy(nnx.Module):
     def __init__(self, rngs):
         self.rngs = rngs
@@ -181,7 +237,6 @@ def sowing_entropy(self, obs, train):
         (nn.Dropout(0.5, deterministic=False), "draws random numbers when it is not training"),
         (AlwaysNoisy, "draws random numbers when it is not training"),
         (nn.BatchNorm(use_running_average=False), "changes its state when it is not training"),
-        (NeedsTraining(), "needs the argument training"),
         (keeping("cache", float), "keeps variables in cache"),
         (keeping("batch_stats", int), "not a float"),
         (module(sowing_entropy), "sows a loss as 'entropy'"),
