@@ -194,7 +194,7 @@ def _unrepeatable(seen: _Seen, again: _Seen) -> Iterator[str]:
 
 
 def _observations(task: Task, seen: _Seen) -> Iterator[str]:
-    declared, example = task.env.observation_space, task.env.parted(task.types["obs"])[0]
+    declared, example = task.env.observation_space, task.example
     viewers: list[PyTree] = [("obs", (), task.spec.fields, example, declared)]
     if task.spec.agents:
         viewers = [

@@ -86,7 +86,10 @@ def task_for(
     randomize: Randomize | None = None,
 ) -> Task:
     has_agents = isinstance(policy, Mapping) or (isinstance(policy, Policy) and policy.spec.agents)
-    return load_task(env, env_kwargs, env_params, randomize, bool(has_agents))
+    task = load_task(env, env_kwargs, env_params, randomize, bool(has_agents))
+    given = policy.values() if isinstance(policy, Mapping) else [policy]
+    trained = [each for each in given if isinstance(each, Policy)]
+    return task.showing(trained[0].spec) if trained else task
 
 
 def evaluate_with_cuts(

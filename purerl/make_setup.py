@@ -11,7 +11,7 @@ from purerl.config.base import Config
 from purerl.config.building import Hooks, Setup
 from purerl.envs import teams
 from purerl.envs.registry import load_task
-from purerl.learning.inputs import as_read_by
+from purerl.learning.inputs import as_read_by, as_trained_on
 from purerl.maths.axes import Replicas
 from purerl.multi_agent.frozen import FrozenAgents
 from purerl.policies.base import Policy
@@ -64,6 +64,8 @@ def make_setup(
     )
     if task.spec.agents and config.teams:
         task = dataclasses.replace(task, spec=teams.declared(task.spec, config.teams))
+    if init is not None:
+        task = as_trained_on(task, init.spec, {} if init._has_members else init.network.settings())
     others = None if frozen is None or frozen == {} else FrozenAgents.of(task, frozen)
     learners = as_read_by(task if others is None else others.learners, config, network, init)
     return Setup(learners, network, optimizer, hooks or Hooks(), Replicas(axis_name), others, init)

@@ -12,9 +12,8 @@ from purerl import fields
 from purerl.analysis import statistics
 from purerl.envs import teams as team_tools
 from purerl.envs.host.lifetime import with_own_errors
-from purerl.envs.registry import load_task
 from purerl.envs.spec import Spec
-from purerl.evaluation import MOST_EPISODES, checked_actor, evaluate_with_cuts
+from purerl.evaluation import MOST_EPISODES, checked_actor, evaluate_with_cuts, task_for
 from purerl.policies.base import Policy
 from purerl.policies.multi_agent import MultiAgentPolicy
 from purerl.types import EnvParams, Key
@@ -147,7 +146,7 @@ def tournament(
         raise ValueError(f"policies must be a dict or a list of 2 to {_MOST_POLICIES} policies")
     episodes = fields.whole_number("episodes", episodes, at_least=1, at_most=MOST_EPISODES)
     max_steps = fields.whole_number("max_steps", max_steps, at_least=1, at_most=2**31 - 1)
-    task = load_task(env, env_kwargs, env_params, by_agent=True)
+    task = task_for(named, env, env_kwargs, env_params)
     known = [dict(own.spec.declared_teams) for own in named.values() if isinstance(own, Policy)]
     if declared := max([teams or {}, *known], key=bool):
         task = dataclasses.replace(task, spec=team_tools.declared(task.spec, declared))

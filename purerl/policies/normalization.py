@@ -12,7 +12,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from purerl.envs.interface import PRIVILEGED_KEY, WORLD_KEY
+from purerl.envs import privileged
+from purerl.envs.interface import WORLD_KEY
 from purerl.envs.spec import Field, Observation, Spec, encoded
 from purerl.envs.task import Task
 from purerl.kernels.random import hashed
@@ -327,7 +328,8 @@ def network_input(spec: Spec, normalizer: Normalizer | None, raw: Observation) -
 
 
 def missing_global_state(spec: Spec) -> ValueError:
-    kind, name = ("global", WORLD_KEY) if spec.agents else ("privileged", PRIVILEGED_KEY)
+    entry = privileged.names_beside([field.path.partition("/")[0] for field in spec.fields])[0]
+    kind, name = ("global", WORLD_KEY) if spec.agents else ("privileged", entry)
     return ValueError(f"this critic reads the {kind} state; pass it as obs[{name!r}]")
 
 

@@ -133,7 +133,7 @@ def test_a_privileged_state_goes_to_the_critic():
     train = purerl.make_train(small("ppo", env="brax:fast", env_kwargs=kwargs))
     params = jax.eval_shape(train, KEY).policy.params
     assert params["actor_hidden"]["Dense_0"]["kernel"].shape == (2, 8)
-    assert params["critic_hidden"]["Dense_0"]["kernel"].shape == (4, 8)
+    assert params["critic_hidden"]["Dense_0"]["kernel"].shape == (4 + 2, 8)
 
 
 def test_a_playground_object_keeps_its_clock():
