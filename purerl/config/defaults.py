@@ -218,7 +218,7 @@ def _replay(given: Values, facts: Facts, steps_per_update: float, rate: float) -
     # The buffer holds the whole run, up to a million transitions or a gibibyte. A screen's entries
     # are bytes, and a stack of them keeps each frame once.
     saving = 32 if facts.stacks_frames else 4 if facts.is_screen else 1
-    fitting = _BUFFER_ENTRIES // (facts.inputs * facts.agents) * saving
+    fitting = _BUFFER_ENTRIES // (facts.inputs * max(facts.agents, 1)) * saving
     values.setdefault(
         "learning_starts", min(budget // 25, given.get("buffer_size") or fitting, 50_000)
     )
@@ -260,13 +260,16 @@ def _encoder(given: Values, facts: Facts) -> str:
 
 
 def _can_share_convolutions(given: Values, facts: Facts) -> bool:
-    """Whether actor and critic convolve the same images, in layers that are left to the rules."""
+    """Whether actor and critic convolve the same images, in layers that are left to the rules.
+
+    A team's critic may read the global state instead.
+    """
     values = _common(given, facts)
     convolves = facts.images and (values["conv_channels"] or values["image_encoder"] == "nature")
     is_open = (
         not given.keys() & {"hidden_sizes", "torso_sizes"} and not given["critic_hidden_sizes"]
     )
-    return bool(convolves) and is_open and not facts.own_modules and not facts.has_global_state
+    return bool(convolves) and is_open and not facts.own_modules and not facts.agents
 
 
 def _has_own_encoder(facts: Facts) -> bool:

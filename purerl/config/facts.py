@@ -20,46 +20,43 @@ class Facts(NamedTuple):
 
     Attributes:
         actions: Has `kind`, `width`, and `num_amounts`, the count of continuous entries.
-        inputs, agents: How many numbers each agent observes, and how many agents there are.
+        inputs, agents: How many numbers each agent observes, and how many agents are named.
         images: The height and width of each image in an observation.
         is_screen: Whether it is all large images of bytes, as Atari's is.
         time_limit: The environment's `max_steps`, which JaxMARL's have, or infinity.
         is_host, stacks_frames: Whether it runs on the host, and observes its last few frames.
         own_modules: The roles of the user's own, such as "torso", or "whole" for one module.
-        has_global_state: Whether a critic may read more than an actor, as it may in any team.
     """
 
     actions: Actions
     inputs: int = 1
-    agents: int = 1
+    agents: int = 0
     images: tuple[Shape, ...] = ()
     is_screen: bool = False
     time_limit: float = math.inf
     is_host: bool = False
     stacks_frames: bool = False
     own_modules: frozenset[str] = frozenset()
-    has_global_state: bool = False
 
     @classmethod
     def of(cls, setup: Setup) -> Self:
         spec, host = setup.env.spec, host_of(setup.env)
-        blank = jax.eval_shape(setup.env.blank_observation)
         images = tuple(field.image_shape[:2] for field in spec.fields if field.image_shape)
         is_screen = min(map(min, images), default=0) >= _LEAST_SCREEN and all(
-            leaf.dtype == "uint8" and leaf.ndim >= 4 for leaf in jax.tree.leaves(blank.features)
+            leaf.dtype == "uint8" and leaf.ndim >= 4
+            for leaf in jax.tree.leaves(setup.env.blank_observation().features)
         )
         limit = getattr(setup.env.source, "max_steps", None)
         return cls(
             actions=spec.actions,
             inputs=sum(math.prod(field.encoded_shape) for field in spec.fields),
-            agents=math.prod(spec.agent_axis),
+            agents=len(spec.agents),
             images=images,
             is_screen=is_screen,
             time_limit=limit if isinstance(limit, int) else math.inf,
             is_host=host is not None,
             stacks_frames=host is not None and host.frames_run_for > 0,
             own_modules=frozenset(by_role(setup.network, ROLES)),
-            has_global_state=blank.global_state is not None,
         )
 
 
