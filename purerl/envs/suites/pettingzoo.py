@@ -161,8 +161,9 @@ class _Copies:
         obs, rewards, died, stopped, infos = env.step(acting)
         playing = {name for name in env.agents if not (died.get(name) or stopped.get(name))}
         # Those that a limit stopped bootstrap, and the dead do not.
-        cut = {name for name in acting if stopped.get(name) and not died.get(name)}
-        seen = _Seen(obs, infos, playing or cut, _state_of(env), cut if playing else ())
+        cut = {name for name in (*acting, *obs) if stopped.get(name) and not died.get(name)}
+        early = cut & acting.keys() if playing else ()
+        seen = _Seen(obs, infos, playing or cut, _state_of(env), early)
         return seen, rewards, not playing
 
 
