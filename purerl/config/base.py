@@ -216,7 +216,7 @@ class Config:
 
     def _size(self, name: str) -> int:
         """A field's value, even if it is still "auto", unless the environment decides it."""
-        if not fields.is_auto(value := getattr(self, name)):
+        if (value := getattr(self, name)) != AUTO:
             return value
         if not (certain := getattr(self, "_certain", None)):
             first, second = (type(self).rules(self._not_auto(), each) for each in facts.EXTREMES)

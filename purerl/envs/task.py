@@ -268,8 +268,9 @@ class Task:
         visible, hidden = self._parted(obs)
         if not names:
             mask = _mask(self.spec.fields, self.spec.actions, visible, legal)
-            hidden = hidden if self.observes_global_state else []
-            return Observation(visible, mask, global_state=privileged.joined(hidden))
+            is_read = hidden and self.observes_global_state
+            state = privileged.joined(hidden) if is_read else None
+            return Observation(visible, mask, global_state=state)
         masks = {
             name: _mask(own_fields, actions, visible[name], _by_name("legal_actions", legal, name))
             for name, own_fields, actions in self.spec.agents
@@ -397,7 +398,7 @@ def _parted(
     env: _TracedOnce, obs: Features, shown: Sequence[Field]
 ) -> tuple[Features, list[Array]]:
     """What the actors observe of `obs`, and the arrays that are hidden from them."""
-    if not env.inner.hides_privileged_state:
+    if not env.inner.hides_privileged_state or jax.tree_util.all_leaves([obs]):
         return obs, []
     if not env.agents:
         return privileged.split(obs, shown)

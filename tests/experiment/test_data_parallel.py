@@ -35,7 +35,6 @@ def test_learning_from_a_split_rollout_equals_learning_from_the_whole():
         max_grad_norm=None,
     )
     setup = make_setup(config, env=team(), optimizer=optax.sgd(0.1))
-    state = jax.jit(config.build(setup).init)(KEY)
     rng = np.random.default_rng(0)
     # The first device has nearly all the living agents.
     alive = rng.random((5, 4, 2)) < np.array([0.9, 0.9, 0.2, 0.1])[:, None]
@@ -49,7 +48,7 @@ def test_learning_from_a_split_rollout_equals_learning_from_the_whole():
         method = on_policy.method(config, own, ppo.update, config.team)
 
         def from_rollout(steps):
-            agent = state.agent._replace(running_return=jnp.zeros_like(steps.reward[0]))
+            agent = method.init(KEY, jax.tree.map(jnp.zeros_like, steps))
             agent, metrics = method.learn(agent, steps, KEY)
             return agent.learner, agent.statistics, metrics
 

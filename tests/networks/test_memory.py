@@ -85,10 +85,12 @@ CELLS = {
 def test_training_replays_the_hidden_states_of_the_rollout(cell):
     changes, network = CELLS[cell]
     network = {"actor": nn.Dense(2), **(network or {})}
-    config = small("ppo", learning_rate=0, env_kwargs={"max_steps_in_episode": 3}, **changes)
+    changes = changes | {"learning_rate": 0, "target_kl": 1e-6 / 1.5}
+    config = small("ppo", env_kwargs={"max_steps_in_episode": 3}, **changes)
     metrics = train(config, network=network).metrics
-    assert_allclose(metrics["approx_kl"], 0, atol=1e-6)
-    assert ("size" in metrics) == (cell == "regularised")
+    # No update is skipped, so no divergence passed 1e-6. Only the logged one has dropout's noise.
+    assert not metrics["skipped_fraction"].any()
+    assert (metrics["approx_kl"] > 1e-6).any() == ("size" in metrics) == (cell == "regularised")
 
 
 @pytest.mark.parametrize(
