@@ -57,6 +57,8 @@ def _run(command: str, arguments: list[str]) -> None:
         print("purerl", __version__)
     elif command not in _COMMANDS:
         raise ValueError(fields.unknown("command", command, _COMMANDS))
+    elif command in ("train", "resume"):  # `fit` opens the cache, after any processes have joined.
+        _COMMANDS[command](arguments)
     else:
         with compilation.cached():
             _COMMANDS[command](arguments)

@@ -35,7 +35,8 @@ def cached() -> Iterator[None]:
     """
     chosen = jax.config.values
     is_open = chosen["jax_enable_compilation_cache"] and not chosen["jax_compilation_cache_dir"]
-    folder = _private_folder() if is_open and jax.process_count() == 1 else None
+    # Asking for the count of processes would start JAX, whose devices may not be chosen yet.
+    folder = _private_folder() if is_open and not jax.distributed.is_initialized() else None
     if folder is None:
         yield
         return

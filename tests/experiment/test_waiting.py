@@ -166,7 +166,7 @@ def test_a_flipped_bit_is_noticed_in_whichever_format_jax_writes(cache):
 
 
 def test_several_processes_get_no_cache(cache, monkeypatch):
-    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    monkeypatch.setattr(jax.distributed, "is_initialized", lambda: True)
     with compilation.cached():
         assert jax.config.jax_compilation_cache_dir is None
 
