@@ -55,6 +55,7 @@ SECTIONS = {
     "Parts: rollouts and batches": """
         extend.reset_envs extend.rollout extend.blank_rollout extend.Rollout extend.RolloutState
         extend.Observation extend.network_input extend.Normalizer extend.RewardMoments extend.Units
+        extend.Visits
         extend.off_policy.earlier_rewards extend.defaults extend.Facts
         extend.ValuedRollout
         extend.on_policy.Batch extend.off_policy.Batch extend.off_policy.make_batch

@@ -22,6 +22,7 @@ from purerl.kernels.quantile_loss import quantile_huber
 from purerl.kernels.random import fast_random
 from purerl.learning import continuous, off_policy, on_policy
 from purerl.learning.advantages import ValuedRollout
+from purerl.learning.curiosity import Visits
 from purerl.learning.gradients import descend, gradient_step
 from purerl.learning.method import AlgorithmState, Method, in_environment
 from purerl.learning.replay import from_replay

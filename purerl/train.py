@@ -61,7 +61,7 @@ def make_algorithm(
         >>> state = jax.jit(algorithm.init)(key)
         >>> state, metrics = jax.jit(algorithm.step, donate_argnums=0)(state)
         >>> int(algorithm.policy(state).updates)
-        1
+        4
     """
     config = as_config(config)
     pieces = dict(env=env, network=network, optimizer=optimizer, hooks=hooks, frozen=frozen)

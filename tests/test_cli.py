@@ -330,7 +330,7 @@ def test_an_environment_in_a_file_runs_only_where_a_flag_names_it(run, tmp_path)
 
     (tmp_path / "tasks.py").write_text(TASKS)
     own = "--env tasks.py:Shop"
-    assert "num_envs: 16" in run(f"config a2c {own}")[1]
+    assert "num_envs: 32" in run(f"config a2c {own}")[1]
     assert run(f"train a2c {own} --env-kwargs price=5 --total-timesteps 256 --out r")[0] == 0
     assert run(f"resume r {own} --total-timesteps 512")[0] == 0
     assert "return 15.00" in run(f"eval r {own} --episodes 2")[1]

@@ -40,7 +40,7 @@ class PQNConfig(extend.OnPolicyConfig):
     )
     dueling: bool = override(extend.QConfig, "dueling", False)
     q_lambda: float = field(
-        0.65, "Lambda of the returns; 0 gives one-step targets.", at_least=0, at_most=1
+        0.9, "Lambda of the returns; 0 gives one-step targets.", at_least=0, at_most=1
     )
 
     def build(self, setup: extend.Setup) -> extend.Algorithm:
@@ -51,6 +51,7 @@ class PQNState(NamedTuple):
     learner: TrainState
     normalizer: extend.Normalizer | None
     rewards: extend.RewardMoments | None = None
+    visits: extend.Visits | None = None
 
 
 def target(steps: extend.ValuedRollout, config: PQNConfig) -> Array:
@@ -97,6 +98,7 @@ def method(config: PQNConfig, setup: extend.Setup, update: Callable) -> extend.M
             parts.init(key)._replace(target_params=None),
             extend.Normalizer.of_config(config, setup.env.spec),
             extend.RewardMoments.empty() if config.normalize_values else None,
+            extend.Visits.of_config(config, blank),
         )
 
     def policy(agent: PQNState) -> extend.Policy:
@@ -108,6 +110,7 @@ def method(config: PQNConfig, setup: extend.Setup, update: Callable) -> extend.M
             parts.train_state(earlier.params)._replace(target_params=None),
             agent.normalizer and agent.normalizer.with_moments_of(earlier.normalizer),
             agent.rewards and off_policy.earlier_rewards(earlier, config),
+            agent.visits,
         )
 
     return extend.Method(
@@ -123,24 +126,20 @@ def learn(
     agent: PQNState, steps: extend.Rollout, key: extend.Key, parts: Parts, update: Callable
 ) -> tuple[PQNState, Metrics]:
     """Form a rollout's targets once, and fit them for some epochs."""
-    (learner, normalizer, rewards), config = agent, parts.config
+    (learner, normalizer, rewards, visits), config = agent, parts.config
     spec, replicas, network = parts.network.spec, parts.setup.replicas, parts.network
     units = network.units
     if rewards is not None and steps.value is not None:
         # The rollout was valued in the units from before its own rewards.
         outputs = rewards.units(config.optimism).output(steps.value)
-        progress = learner.updates / config.num_updates
-        rewards = rewards.update(
-            steps.reward,
-            steps.terminated,
-            None,
-            config.gamma,
-            replicas,
-            progress,
-            config.num_iterations,
+        rewards = rewards.following(
+            steps.reward, steps.terminated, config, replicas, learner.updates
         )
         units = rewards.units(config.optimism)
         steps, parts = steps._replace(value=units.value(outputs)), parts.in_units(units)
+    if visits is not None:
+        visits = visits.counted(steps, config, replicas, learner.updates)
+        steps = visits.rewarded(steps, config, learner.updates)
     targets = target(_valued(agent, steps, network, units), config)
 
     def on_rows(
@@ -154,7 +153,7 @@ def learn(
     after, metrics = on_policy.epochs(on_rows, learner, batch, steps, key, parts, as_input=as_input)
     # Only now, so that the updates saw the very inputs that the policy acted on.
     normalizer = normalizer and normalizer.update(spec, steps.obs, replicas, config.num_iterations)
-    return PQNState(after, normalizer, rewards), metrics
+    return PQNState(after, normalizer, rewards, visits), metrics
 
 
 def _valued(

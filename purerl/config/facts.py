@@ -13,6 +13,7 @@ from purerl.networks.own_modules import ROLES, by_role
 from purerl.types import Shape
 
 _LEAST_SCREEN = 64
+_HAS_EXPLORED = {"curiosity": 0.0, "std_floor": 0.0}
 
 
 class Facts(NamedTuple):
@@ -68,8 +69,8 @@ EXTREMES = (
 
 
 def of_the_weights(setup: Setup) -> dict[str, Any]:
-    """The settings that the weights of `init` were made for, and the width of a user's cell."""
+    """The settings that suit the weights of `init`, and the width of a user's cell."""
     cell = setup.network.get("memory") if isinstance(setup.network, Mapping) else None
-    settings = setup.init._settings() if setup.init is not None else {}
+    settings = {} if setup.init is None else _HAS_EXPLORED | setup.init._settings()
     sizes = (getattr(cell, "features", None), settings.get("recurrent_size"), 64)
     return settings | {"recurrent_size": next(size for size in sizes if isinstance(size, int))}

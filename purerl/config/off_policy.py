@@ -29,6 +29,7 @@ class ReplayConfig(Config):
     cut_at_exploration = False
 
     max_noise_repeat: int | Auto = override(Config, "max_noise_repeat", "auto")
+    curiosity: float | Auto = override(OnPolicyConfig, "curiosity", "auto")
     buffer_size: int | Auto = field(
         "auto", "Capacity of the replay buffer, in transitions.", at_least=1
     )

@@ -23,6 +23,9 @@ class OnPolicyConfig(Config):
     num_minibatches: int | Auto = field(
         "auto", "Minibatches, and so updates, in each epoch.", at_least=1
     )
+    curiosity: float | Auto = field(
+        "auto", "Weight of a bonus for novel observations, in the run's first half.", at_least=0
+    )
     memory: Kind | None = field(
         None, "The recurrent cell before the hidden layers. With only recurrent_size, a GRU."
     )
@@ -86,6 +89,12 @@ class ActorCriticConfig(OnPolicyConfig):
     )
     log_std_init: float | Auto = field(
         "auto", "Initial log standard deviation of actions, whose bounds count as -1 and 1."
+    )
+    std_floor: float | Auto = field(
+        "auto",
+        "Least standard deviation of actions, as a share of the first. It falls linearly to 0.",
+        at_least=0,
+        at_most=1,
     )
     mean_activation: Squash | Auto | None = field(
         "auto", "Squashes a Gaussian's mean into the bounds, if there are any."

@@ -6,7 +6,7 @@ from typing import Any
 
 from purerl import fields
 from purerl.config.base import Config
-from purerl.config_files.names import as_config, as_in_version_1
+from purerl.config_files.names import as_config, as_in_version
 
 Values = dict[str, Any]
 
@@ -98,7 +98,7 @@ class Dialect:
             missing = [ours for ours, key in self._their_names.items() if key not in self]
             # A refusal is no difference in what is learned.
             missing.append("pool_opponents")
-            plain = as_in_version_1(values)
+            plain = as_in_version(1, values)
             return as_config(
                 {name: plain[name] for name in plain if name in values or name not in missing}
             )

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from purerl import fields
 from purerl.config.base import Config
-from purerl.config_files.names import as_config, as_in_version_1
+from purerl.config_files.names import as_config, as_in_version
 from purerl.config_files.reading import read_mapping
 from purerl.schedules import Schedule
 from purerl.storage import files
@@ -45,7 +45,7 @@ def load_config(path: files.StrPath) -> SomeConfig:
     files.check_version("config", version, file)
     try:
         _refuse_misplaced(values)
-        return as_config(as_in_version_1(values) if version == 1 else values)
+        return as_config(as_in_version(version, values))
     except ValueError as error:
         raise ValueError(f"{file}: {error}") from None
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from purerl import fields
 from purerl.algorithms import CONFIGS
 from purerl.config.base import Config
-from purerl.formats.configs import with_version_1_defaults
+from purerl.formats.configs import with_version_1_defaults, with_version_2_defaults
 
 
 def config_class(algorithm: object) -> type[Config]:
@@ -38,8 +38,9 @@ def as_config(config: Config | Mapping[str, object]) -> Config:
     return config_class(values.pop("algorithm"))(**values)  # type: ignore[arg-type]
 
 
-def as_in_version_1(values: Mapping[str, object]) -> dict[str, object]:
-    """`values`, with version 1's defaults for the algorithm that they name."""
-    if "algorithm" not in values:
+def as_in_version(version: int, values: Mapping[str, object]) -> dict[str, object]:
+    """`values`, with that format version's defaults for the algorithm that they name."""
+    filled = {1: with_version_1_defaults, 2: with_version_2_defaults}.get(version)
+    if filled is None or "algorithm" not in values:
         return dict(values)
-    return with_version_1_defaults(values, config_class(values["algorithm"]))
+    return filled(values, config_class(values["algorithm"]))

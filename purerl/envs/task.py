@@ -85,6 +85,7 @@ class Task:
     shaping: ArrayLike | None = None
     gives_all_info: bool = False
     resets_ahead: bool = False
+    has_legal_actions: bool = True
     takes_turns: bool = False  # Then an observation's `alive` marks only the agent to move.
     has_absent_agents: bool = False  # Whether an agent may be out of play: dead, or waiting.
     learners: tuple[str, ...] = ()  # If some agents are frozen, the others.
@@ -261,7 +262,8 @@ class Task:
 
     def _observe(self, obs: Features, state: EnvState, alive: Array | None) -> Observation:
         obs = jax.tree.map(_single_precision, _cast(obs, self.types["obs"]))
-        legal, names = self.env.legal_actions(state), self.spec.agent_names
+        names = self.spec.agent_names
+        legal = self.env.legal_actions(state) if self.has_legal_actions else None
         if isinstance(obs, HostObservation):
             obs, legal, alive = obs
             alive = alive and self._by_agent("alive", alive, bool)
@@ -331,6 +333,7 @@ def make_task(source: Env, name: str) -> Task:
         step.final_obs is not None,
         step.won is not None,
         step.info or {},
+        has_legal_actions=legal is not None,
         takes_turns=getattr(source, "takes_turns", False)
         or jax.eval_shape(env.current_player, types["state"]) is not None,
     )

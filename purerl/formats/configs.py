@@ -1,14 +1,15 @@
-"""The defaults of version 1 of the config format, for the fields that have others today.
+"""The defaults of earlier versions of the config format, for the fields that have others today.
 
-Runs and config files of that version were written against them, and so are the importers, which
-must add nothing that their source does not do.
+Runs and config files of those versions were written against them. The importers use version 1's,
+as they must add nothing that their source does not do.
 """
 
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-_OF_ALL = {
+_OF_VERSION_2 = {"curiosity": 0.0, "std_floor": 0.0, "q_lambda": 0.65}
+_OF_ALL = _OF_VERSION_2 | {
     "num_envs": 16,
     "num_steps": 16,
     "learning_rate": 2e-3,
@@ -105,5 +106,14 @@ def with_version_1_defaults(values: Mapping[str, Any], cls: Any) -> dict[str, An
     # A partial config gets no setting that would then warn of having no effect.
     if values.get("normalize_values") is False and "rescale_critic" not in values:
         defaults |= {"value_moments": "rewards", "rescale_critic": False}
+    return _with(defaults, values, cls)
+
+
+def with_version_2_defaults(values: Mapping[str, Any], cls: Any) -> dict[str, Any]:
+    """`values`, with the defaults of version 2 for the fields of the config class that it lacks."""
+    return _with(_OF_VERSION_2, values, cls)
+
+
+def _with(defaults: Mapping[str, Any], values: Mapping[str, Any], cls: Any) -> dict[str, Any]:
     names = [each.name for each in dataclasses.fields(cls) if each.name in defaults]
     return {name: defaults[name] for name in names} | dict(values)

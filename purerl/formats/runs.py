@@ -9,7 +9,7 @@ import numpy as np
 
 from purerl.envs.spec import Field, Spec
 from purerl.formats import components
-from purerl.formats.configs import with_version_1_defaults
+from purerl.formats.configs import with_version_1_defaults, with_version_2_defaults
 from purerl.storage.files import JsonObject
 
 _ADDED_IN_VERSION_2: JsonObject = {"points": None, "keep_best": None, "earlier": [], "given": {}}
@@ -30,8 +30,8 @@ def parts_of(manifest: JsonObject) -> list[JsonObject]:
 
 def config_of(manifest: JsonObject, cls: Any) -> JsonObject:
     """A run that does not record which fields were chosen has the defaults of its time."""
-    values = manifest["config"]
-    return values if "chosen" in manifest else with_version_1_defaults(values, cls)
+    filled = with_version_2_defaults if "chosen" in manifest else with_version_1_defaults
+    return filled(manifest["config"], cls)
 
 
 def spec_of(manifest: JsonObject, spec: Spec) -> Spec:

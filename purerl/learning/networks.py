@@ -122,7 +122,8 @@ def actor_critic_network(config: ActorCriticConfig, setup: Setup, team: Team | N
         )
         has_gaussian = "log_std" in params
     if not has_gaussian:
-        warn_unused(config, ("log_std_init", "mean_activation"), "without purerl's Gaussian policy")
+        unused = ("log_std_init", "std_floor", "mean_activation")
+        warn_unused(config, unused, "without purerl's Gaussian policy")
     elif network.mean_activation is None and config.mean_activation is not None:
         warn_unused(config, ("mean_activation",), "on unbounded actions")
     flag_actor_critic(config, setup, network)

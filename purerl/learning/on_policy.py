@@ -15,6 +15,7 @@ from purerl.config.on_policy import ActorCriticConfig
 from purerl.data.minibatches import Batch
 from purerl.data.rollout import Rollout
 from purerl.learning.advantages import Target, explained_variance, gae_target, samples, value_steps
+from purerl.learning.curiosity import Visits
 from purerl.learning.delayed_credit import OpenMoves
 from purerl.learning.epochs import epochs
 from purerl.learning.method import Method, in_environment, wherever_nested
@@ -65,6 +66,10 @@ def learn(
         return scaled(estimated(learner.params, units)[1])
 
     agent, steps = follow_rewards(agent, steps, parts)
+    if agent.visits is not None:
+        visits = agent.visits.counted(steps, config, replicas, agent.learner.updates)
+        steps = visits.rewarded(steps, config, agent.learner.updates)
+        agent = agent._replace(visits=visits)
     open_moves, batch, value = estimated(agent.learner.params, agent.statistics.value_units(config))
     alive, returns = batch.obs.alive, batch.target
     agent, output = follow_returns(agent, batch.value, returns, alive, parts)
@@ -78,6 +83,7 @@ def learn(
     metrics |= {name: reported.value(metrics[name]) for name in values if name in metrics}
     metrics["explained_variance"] = explained_variance(value, returns, alive, replicas)
     if "log_std" in learner.params:
+        learner = _above_std_floor(learner, config)
         metrics["policy_std"] = jnp.exp(learner.params["log_std"]).mean()
     # Only now, so that the updates saw the very inputs that the policy acted on.
     normalizer = normalizer and normalizer.update(
@@ -85,6 +91,16 @@ def learn(
     )
     statistics = statistics._replace(observations=normalizer)
     return agent._replace(learner=learner, statistics=statistics, open_moves=open_moves), metrics
+
+
+def _above_std_floor(learner: TrainState, config: ActorCriticConfig) -> TrainState:
+    """Noise that costs would otherwise vanish before the policy has found what it buys."""
+    if isinstance(config.std_floor, float) and config.std_floor == 0:
+        return learner
+    share = config.std_floor * (1 - learner.updates / config.num_updates)
+    floor = config.log_std_init + jnp.log(jnp.maximum(share, jnp.finfo(jnp.float32).tiny))
+    log_std = jnp.maximum(learner.params["log_std"], floor)
+    return learner._replace(params=learner.params | {"log_std": log_std})
 
 
 def is_state(node: PyTree) -> bool:
@@ -199,6 +215,7 @@ def _first_state(key: Key, blank: Rollout, parts: Parts, target: Target) -> Acto
     normalizer = Normalizer.of_config(config, network.spec, network.global_state_shape)
     statistics = Statistics.empty(config, normalizer)
     agent = ActorCriticState(parts.init(key), statistics, jnp.zeros_like(blank.reward[0]))
+    agent = agent._replace(visits=Visits.of_config(config, blank))
     if not parts.setup.env.has_absent_agents:
         return agent
     carry = network.initial_carry(blank.reward.shape)

@@ -21,6 +21,7 @@ from purerl.data.rollout import Rollout
 from purerl.envs.spec import global_state_shape
 from purerl.kernels.random import aside, split
 from purerl.kernels.scans import scan_means
+from purerl.learning.curiosity import Visits
 from purerl.learning.gradients import PRIORITY
 from purerl.learning.method import Method, wherever_nested
 from purerl.learning.train_state import Parts, TrainState, Update, apply_update, schedule_metrics
@@ -47,6 +48,7 @@ class ReplayState(NamedTuple):
         replay, priorities: The replay buffer's two parts.
         rewards: Their running moments, with `normalize_values`.
         last_moves: If agents may die, where the moves are kept that their later rewards go to.
+        visits: The counts of observations, with `curiosity`.
     """
 
     learner: TrainState
@@ -55,6 +57,7 @@ class ReplayState(NamedTuple):
     priorities: PyTree
     rewards: RewardMoments | None = None
     last_moves: LastMoves | None = None
+    visits: Visits | None = None
 
     def units(self, config: ReplayConfig) -> Units | None:
         return self.rewards and self.rewards.units(config.optimism)
@@ -100,7 +103,8 @@ def from_replay(
         blank = blank._replace(explored=blank.terminated if cuts else None)
         rewards = RewardMoments.empty() if config.normalize_values else None
         last_moves = LastMoves.none(blank) if setup.env.has_absent_agents else None
-        return ReplayState(learner, normalizer, *replay_buffer().init(blank), rewards, last_moves)
+        stored, visits = replay_buffer().init(blank), Visits.of_config(config, blank)
+        return ReplayState(learner, normalizer, *stored, rewards, last_moves, visits)
 
     def policy(agent: ReplayState) -> PyTree:
         return parts.policy(agent.learner, agent.normalizer, agent.units(config))
@@ -113,7 +117,9 @@ def from_replay(
         kept = steps._replace(log_prob=None, carry=carry, value=None, explored=explored)
         agent = _stored(agent, kept, replay_buffer(), config)
         rewards = agent.rewards and _with_rewards(agent.rewards, steps, agent.learner, parts)
-        return agent._replace(normalizer=normalizer, rewards=rewards)
+        updates = agent.learner.updates
+        visits = agent.visits and agent.visits.counted(steps, config, setup.replicas, updates)
+        return agent._replace(normalizer=normalizer, rewards=rewards, visits=visits)
 
     def warm_start(agent: ReplayState, earlier: PyTree) -> ReplayState:
         return agent._replace(
@@ -139,10 +145,15 @@ def learn(
     count = parts.setup.replicas.share("batch_size", config.batch_size)
     scaled = parts if units is None else parts.in_units(units)
 
+    def with_bonus(steps: Rollout) -> Rollout:
+        visits, updates = agent.visits, agent.learner.updates
+        return steps if visits is None else visits.rewarded(steps, config, updates)
+
     def on_sample(now: PyTree, key: Key) -> tuple[PyTree, Metrics]:
         learner, priorities = now
         sample = source.sample(agent.replay, priorities, key, count, config._replay_window)
-        batch = make_batch(*reader_of(source, agent.replay, sample), config, spec, agent.normalizer)
+        read, slots = reader_of(source, agent.replay, sample)
+        batch = make_batch(lambda at: with_bonus(read(at)), slots, config, spec, agent.normalizer)
         steps_each = len(batch.reward) // count
         weights = None if sample.weights is None else jnp.tile(sample.weights, steps_each)
         weighted = scaled._replace(weights=weights)
@@ -221,16 +232,7 @@ def _with_rewards(
     if reward.ndim > 2 and config.pools_rewards:
         # Each agent learns its share of the team's reward.
         reward, terminated = reward.mean(-1) / reward.shape[-1], terminated[..., 0]
-    progress = learner.updates / config.num_updates
-    return moments.update(
-        reward,
-        terminated,
-        None,
-        config.gamma,
-        parts.setup.replicas,
-        progress,
-        config.num_iterations,
-    )
+    return moments.following(reward, terminated, config, parts.setup.replicas, learner.updates)
 
 
 def _explored(policy: PyTree, steps: Rollout) -> Array:

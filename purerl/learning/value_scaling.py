@@ -8,6 +8,7 @@ from jax import Array
 
 from purerl.config.on_policy import ActorCriticConfig
 from purerl.data.rollout import Rollout
+from purerl.learning.curiosity import Visits
 from purerl.learning.delayed_credit import OpenMoves
 from purerl.learning.train_state import Parts, TrainState
 from purerl.maths.returns import running_returns
@@ -74,19 +75,21 @@ class ActorCriticState(NamedTuple):
         statistics: The running moments of observations and of returns.
         running_return: Each environment's discounted return so far, for `normalize_rewards`.
         open_moves: If agents may die or wait for their turn, their moves that await later rewards.
+        visits: The counts of observations, with `curiosity`.
     """
 
     learner: TrainState
     statistics: Statistics
     running_return: Array
     open_moves: OpenMoves | None = None
+    visits: Visits | None = None
 
 
 def follow_rewards(
     agent: ActorCriticState, steps: Rollout, parts: Parts
 ) -> tuple[ActorCriticState, Rollout]:
     """Normalise a rollout's rewards if asked to, and by default fit the critic's units to them."""
-    (learner, statistics, so_far, _), config, replicas = agent, parts.config, parts.setup.replicas
+    (learner, statistics, so_far, *_), config, replicas = agent, parts.config, parts.setup.replicas
     if config.normalize_rewards:
         so_far, each = running_returns(so_far, steps.reward, steps.done, config.gamma)
         running = statistics.running_returns.update(
@@ -100,15 +103,8 @@ def follow_rewards(
             statistics._replace(running_returns=running),
         )
     if isinstance(moments := statistics.returns, RewardMoments):
-        progress = learner.updates / config.num_updates
-        moments = moments.update(
-            steps.reward,
-            steps.terminated,
-            None,
-            config.gamma,
-            replicas,
-            progress,
-            config.num_iterations,
+        moments = moments.following(
+            steps.reward, steps.terminated, config, replicas, learner.updates
         )
     statistics = statistics._replace(returns=moments)
     return agent._replace(statistics=statistics, running_return=so_far), steps

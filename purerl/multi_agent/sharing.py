@@ -112,7 +112,8 @@ def _per_team(
 def _per_agent(method: Method, setup: Setup) -> Method:
     """An actor-critic's method, vmapped over agents. Metrics are logged for each, and as a mean."""
     spec = setup.env.spec
-    axes: PyTree = ActorCriticState(learner=0, statistics=0, running_return=1, open_moves=1)  # type: ignore[arg-type]
+    by_field = dict.fromkeys(ActorCriticState._fields, 0) | {"running_return": 1, "open_moves": 1}
+    axes: PyTree = ActorCriticState(**by_field)  # type: ignore[arg-type]
 
     def separable(steps: Rollout) -> Rollout:
         obs, next_obs = (tile_global_state(spec, each, 2) for each in (steps.obs, steps.next_obs))

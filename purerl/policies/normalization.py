@@ -151,13 +151,24 @@ class RewardMoments(NamedTuple):
             horizons, units.shift - optimism * units.scale, units.scale**2, jnp.zeros_like(horizons)
         )
 
+    @property
+    def deviation(self) -> Array:
+        return _root(self.variance)
+
     def units(self, optimism: ArrayLike = 0) -> Units:
         """An output of 0 stands for a value `optimism` scales above the mean."""
         least = jnp.maximum(self.largest / _LARGEST_ERROR, _LEAST_SCALE * abs(self.mean))
-        scale = jnp.maximum(_root(self.variance), least)
+        scale = jnp.maximum(self.deviation, least)
         # While every reward is 0, runs in all units are the same run, so any scale will do.
         scale = jnp.where(scale == 0, 1, scale)
         return Units(self.mean + optimism * scale, scale)
+
+    def following(
+        self, reward: Array, terminated: Array, config: Any, replicas: Replicas, updates: Array
+    ) -> "RewardMoments":
+        """`update` in a run of that config, which has made that many updates."""
+        progress, batches = updates / config.num_updates, config.num_iterations
+        return self.update(reward, terminated, None, config.gamma, replicas, progress, batches)
 
     def update(
         self,

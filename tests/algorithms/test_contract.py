@@ -38,9 +38,14 @@ every_algorithm = pytest.mark.parametrize("algorithm", CONFIGS)
 SEEDS = jax.vmap(jax.random.key)(jnp.array([0, 1, 0]))
 
 
+def usual(algorithm, **changes):
+    """C51's also keeps `optimism` under the contract, which no default turns on."""
+    return small(algorithm, **changes, **{"optimism": 1.0} if algorithm == "c51" else {})
+
+
 @functools.cache
 def three_runs(algorithm):
-    config = small(algorithm)
+    config = usual(algorithm)
     return quickly(jax.vmap(purerl.make_train(config, **pieces(config))))(SEEDS)
 
 
@@ -57,7 +62,7 @@ def test_a_key_decides_the_run(algorithm):
 
 @every_algorithm
 def test_a_lone_run_with_other_logging_trains_alike(algorithm):
-    result = train(small(algorithm, num_logs=3, eval_episodes=2), jax.random.PRNGKey(1))
+    result = train(usual(algorithm, num_logs=3, eval_episodes=2), jax.random.PRNGKey(1))
     assert_close(result.state, row(three_runs(algorithm).state, 1))
     assert result.metrics["timesteps"][-1] == small(algorithm).total_timesteps
     assert np.isfinite(result.metrics["eval_return"]).all()

@@ -87,7 +87,7 @@ def test_a_target_network_starts_from_init_too():
             r"layer actor_hidden/Dense_0/bias is \(8,\)",
         ),
         (small("a2c"), small("a2c", env="Acrobot-v1"), r"observations.*\(4,\).*\(6,\)"),
-        (small("a2c"), small("a2c", activation="relu"), "activation='tanh', and not 'relu'"),
+        (small("a2c"), small("a2c", activation="tanh"), "activation='relu', and not 'tanh'"),
         (small("a2c"), small("a2c", normalize_observations=False), "normalize_observations=True"),
         (small("a2c"), small("dqn"), "of the kind actor_critic"),
         (small("qrdqn", num_quantiles=51), small("c51"), r"kind q \(quantiles\)"),

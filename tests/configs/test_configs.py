@@ -109,9 +109,16 @@ def test_files_as_people_save_them(tmp_path, name, content):
     assert purerl.load_config(tmp_path / name) == expected
 
 
+def test_a_file_of_version_2_gets_nothing_that_came_later(tmp_path):
+    for algorithm in ("ppo", "pqn"):
+        (tmp_path / algorithm).write_text(f"algorithm: {algorithm}\nformat_version: 2")
+    assert purerl.load_config(tmp_path / "ppo") == purerl.PPOConfig(curiosity=0, std_floor=0)
+    assert purerl.load_config(tmp_path / "pqn") == purerl.PQNConfig(curiosity=0, q_lambda=0.65)
+
+
 def test_what_only_looks_ambiguous_is_read(tmp_path):
     (tmp_path / "a.yaml").write_text(
-        "algorithm: a2c\nformat_version: '2'\nhidden_sizes: [256,256,]\nmax_grad_norm: 10.000\n"
+        "algorithm: a2c\nformat_version: '3'\nhidden_sizes: [256,256,]\nmax_grad_norm: 10.000\n"
         "env_kwargs: {gravity: 5.000, corner: [0,0]}"
     )
     assert purerl.load_config(tmp_path / "a.yaml") == purerl.A2CConfig(

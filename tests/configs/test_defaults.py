@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from gymnax.environments import spaces
 from hypothesis import given
@@ -17,6 +19,7 @@ from purerl.config import defaults
 from purerl.config.base import NeedsEnvironment
 from purerl.config_files.files import to_mapping
 from purerl.extend import make_setup
+from tests.configs.test_resolved_table import PLAYED, TASKS
 from tests.toys import CONTINUOUS, KEY, SEVERAL_AGENTS, Toy, quickly, team
 
 
@@ -61,6 +64,45 @@ def test_more_environments_get_as_many_updates(algorithm):
     assert 2 / 3 < many.num_updates / few.num_updates < 3 / 2
 
 
+def derive(algorithm, facts, **chosen):
+    """With a replay buffer, the updates are those for each timestep."""
+    config = CONFIGS[algorithm](**chosen)
+    values = type(config).rules(config._not_auto(), facts)
+    values = {name: values[name] for name in config._values()}
+    if "updates_per_iteration" in values:
+        values["updates_per_iteration"] /= values["num_envs"]
+    return values
+
+
+@pytest.mark.parametrize("algorithm", PLAYED)
+@given(budget=st.floats(3, 9).map(lambda power: int(10**power)))
+def test_setting_a_field_to_the_value_that_it_would_have_had_changes_nothing(algorithm, budget):
+    config = CONFIGS[algorithm](total_timesteps=budget)
+    rules, chosen = type(config).rules, config._not_auto()
+    for facts in map(TASKS.get, PLAYED[algorithm].split()):
+        values = rules(chosen, facts)
+        for name in config._values().keys() - chosen.keys():
+            assert rules(chosen | {name: values[name]}, facts) == values, name
+
+
+@pytest.mark.parametrize("algorithm", PLAYED)
+def test_a_little_more_budget_at_most_doubles_or_halves_a_size_and_changes_no_choice(algorithm):
+    for facts in map(TASKS.get, PLAYED[algorithm].split()):
+        budgets = np.geomspace(1e4, 1e9, 200).astype(int).tolist()
+        resolved = [derive(algorithm, facts, total_timesteps=budget) for budget in budgets]
+        for before, after in itertools.pairwise(resolved):
+            for name in (name for name in before if before[name] != after[name]):
+                if name != "importance_weights":  # It changes nothing in a rollout's first update.
+                    assert abs(np.log2(np.divide(before[name], after[name]))).max() <= 1.1, name
+
+
+def test_a_large_budget_goes_to_more_environments_and_wider_layers():
+    ant = derive("ppo", TASKS["robot"]._replace(is_host=False), total_timesteps=50_000_000)
+    assert (ant["num_envs"], ant["hidden_sizes"]) == (4096, (256, 256))
+    grid = derive("a2c", TASKS["grid"], total_timesteps=10_000_000)
+    assert (grid["num_envs"], grid["conv_channels"], grid["torso_sizes"]) == (1024, (16,), (256,))
+
+
 def test_sizes_follow_the_budget_and_the_rate_the_width():
     short, long = (resolved("qrdqn", total_timesteps=budget) for budget in (10**5, 10**8))
     for name in ("num_envs", "batch_size", "buffer_size", "learning_starts"):
@@ -79,10 +121,11 @@ def test_derived_sizes_fit_those_that_were_set():
 @pytest.mark.parametrize(
     ("shape", "dtype", "expected"),
     [
-        ((10, 10, 4), bool, ("pooled", (), True)),
+        ((6, 7, 2), bool, ("pooled", (), True)),
+        ((10, 10, 4), bool, ("pooled", (16,), True)),
         ((32, 32, 3), jnp.uint8, ("pooled", (16,), True)),
         ((84, 84, 4), jnp.float32, ("pooled", (16,), True)),
-        ((84, 84, 4), jnp.uint8, ("nature", (16,), False)),
+        ((84, 84, 4), jnp.uint8, ("nature", (32, 64, 64), False)),
     ],
 )
 def test_an_image_gets_the_encoder_for_its_size(shape, dtype, expected):
@@ -132,6 +175,7 @@ def test_the_network_follows_a_policy_that_training_starts_from():
     policy = earlier.policy(quickly(earlier.init)(KEY))
     config = purerl.make_algorithm(purerl.DQNConfig(), env=env, init=policy).config
     assert (config.hidden_sizes, config.layer_norm, config.normalize_values) == ((5,), False, False)
+    assert config.curiosity == 0
 
 
 def test_auto_is_static_under_jit_and_is_accepted_as_text():
@@ -169,7 +213,7 @@ def test_each_point_of_a_sweep_derives_its_own(tmp_path):
     purerl.fit(config, sweep={"num_envs": [8, 32]}, out=tmp_path, progress=False)
     run = purerl.load_run(tmp_path)
     assert (run.config.updates_per_iteration, run.config.batch_size) == ("auto", 64)
-    assert [int(run.policy(num_envs=count).updates) for count in (8, 32)] == [28, 16]
+    assert [int(run.policy(num_envs=count).updates) for count in (8, 32)] == [28 * 4, 4 * 16]
 
 
 def test_a_config_of_ones_own_inherits_the_rules_and_its_run_opens(tmp_path):
@@ -180,8 +224,8 @@ def test_a_config_of_ones_own_inherits_the_rules_and_its_run_opens(tmp_path):
     config = OwnConfig(env="CartPole-v1", total_timesteps=128)
     run = purerl.fit(config, out=tmp_path, progress=False)
     assert (run.config.num_steps, run.config.learning_rate_warmup, run.config.mode) == (
-        4,
+        8,
         0.2,
         "auto",
     )
-    assert purerl.load_run(tmp_path).config.num_steps == 4
+    assert purerl.load_run(tmp_path).config.num_steps == 8

@@ -13,7 +13,7 @@ import safetensors.numpy
 
 import purerl
 from purerl.cli import main
-from purerl.config_files.names import as_config, as_in_version_1
+from purerl.config_files.names import as_config, as_in_version
 from purerl.experiment import given
 from purerl.learning import method, replay
 from tests.storage import cases, cases_v2, cases_v3
@@ -74,7 +74,7 @@ def test_stored_configs_open_whole(stored, name):
     file, asked = stored / name / "half" / "config.yaml", CASES[name]["config"]
     # The script's own fields, over the defaults of that version, give the same config.
     chosen = {field: getattr(asked, field) for field in (*asked._chosen(), "algorithm")}
-    assert purerl.load_config(file) == as_config(as_in_version_1(chosen))
+    assert purerl.load_config(file) == as_config(as_in_version(1, chosen))
 
 
 def test_a_stored_best_policy_opens(stored):
