@@ -16,30 +16,29 @@ TaskName = tyro.extras.literal_type_from_choices(TASKS)
 def main(
     algorithms: tuple[AlgorithmName, ...] = MAIN_ALGORITHMS,
     tasks: tuple[TaskName, ...] = (),
-    set_aside: bool = False,
+    held_out: bool = False,
     trial: Path | None = None,
     changes: str = "{}",
-    seeds: int = 5,
+    seeds: int | None = None,
 ) -> None:
     """Score each algorithm on each task that it plays, unless its score is current.
 
     Args:
         algorithms: The algorithms to train.
         tasks: The tasks to train them on. By default, all the tuning tasks.
-        set_aside: Admit the tasks that are set aside too. They are for defaults that are final.
+        held_out: Admit the tasks that are held out too. They are for defaults that are final.
         trial: A folder for a trial's scores, which uses seeds from 0 and leaves the docs alone.
         changes: For a trial, config fields to change, in YAML: "{optimizer: adam}".
-        seeds: How many seeds to train.
+        seeds: How many to train. By default, 16 on a cheap JAX task, and 3 on the others.
     """
     changed = yaml.safe_load(changes)
-    admitted = [name for name, task in TASKS.items() if set_aside or not task.set_aside]
-    if trial and set_aside:
-        raise SystemExit("a trial may not use the tasks that are set aside; drop --set-aside")
+    admitted = [name for name, task in TASKS.items() if held_out or not task.held_out]
+    if trial and held_out:
+        raise SystemExit("a trial may not use the tasks that are held out; drop --held-out")
     if changed and not trial:
         raise SystemExit("only defaults are published; give --trial a folder to try --changes")
     if refused := [name for name in tasks if name not in admitted]:
-        raise SystemExit(f"{refused[0]} is set aside; pass --set-aside once the defaults are final")
-    numbers = list(range(seeds)) if trial else storing.unseen_seeds(seeds)
+        raise SystemExit(f"{refused[0]} is held out; pass --held-out once the defaults are final")
     jobs = [
         storing.Job(
             (trial or report.PUBLISHED) / f"{algorithm}-{task}.json",
@@ -51,6 +50,8 @@ def main(
         for task in tasks or admitted
         for algorithm in algorithms
         if algorithm in TASKS[task].algorithms
+        for count in [seeds or TASKS[task].seeds]
+        for numbers in [list(range(count)) if trial else storing.unseen_seeds(count)]
     ]
     print(report.score_table(storing.run(jobs)))
     if not trial:

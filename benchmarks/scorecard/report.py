@@ -14,6 +14,7 @@ from benchmarks.scorecard.tasks import MAIN_ALGORITHMS, TASKS
 
 Result = Mapping[str, Any]
 PUBLISHED = RESULTS / "scorecard"
+LEARNED = 0.8
 SIZES = {
     "few": "4 environments",
     "many": "1,024 environments",
@@ -41,12 +42,12 @@ def score_table(results: Iterable[Result]) -> str:
     found = {(each["task"], each["algorithm"]): each for each in results}
     algorithms = [name for name in NAMES if any(name == algorithm for _, algorithm in found)]
     rows = []
-    for set_aside, kind in ((False, "tuning"), (True, "set-aside")):
-        names = [name for name, task in TASKS.items() if task.set_aside == set_aside]
+    for held_out, kind in ((False, "tuning"), (True, "held-out")):
+        names = [name for name, task in TASKS.items() if task.held_out == held_out]
         columns = [[found.get((name, algorithm)) for name in names] for algorithm in algorithms]
         for name, *cells in zip(names, *columns, strict=True):
             if any(cells):
-                rows.append([name + " (set aside)" * set_aside, *map(_cell, cells)])
+                rows.append([name + " (held out)" * held_out, *map(_cell, cells)])
         if any(map(any, columns)):
             means = (_mean_cell(list(filter(None, column))) for column in columns)
             rows.append([f"**Mean of these {kind} tasks**", *means])
@@ -55,8 +56,8 @@ def score_table(results: Iterable[Result]) -> str:
 
 def mean_table(results: Sequence[Result]) -> str:
     rows = []
-    for set_aside, kind in ((False, "Tuning tasks"), (True, "Tasks set aside")):
-        own = [each for each in results if TASKS[each["task"]].set_aside == set_aside]
+    for held_out, kind in ((False, "Tuning tasks"), (True, "Held-out tasks")):
+        own = [each for each in results if TASKS[each["task"]].held_out == held_out]
         columns = [[each for each in own if each["algorithm"] == name] for name in MAIN_ALGORITHMS]
         cells = [f"{mean_score(each):z.2f} over {len(each)}" if each else "" for each in columns]
         rows.append([kind, *cells])
@@ -118,7 +119,7 @@ def _cell(result: Result | None) -> str:
     if not result:
         return ""
     each = scores(result)
-    return f"{each.mean():z.2f} ({'one seed' if len(each) == 1 else f'{each.min():z.2f}'})"
+    return f"{each.mean():z.2f} ({(each >= LEARNED).sum()}/{len(each)})"
 
 
 def _mean_cell(results: Sequence[Result]) -> str:

@@ -7,9 +7,13 @@ import purerl
 from benchmarks.scorecard import applications, report
 from benchmarks.scorecard.tasks import TASKS
 from benchmarks.scorecard.training import train_and_score
+from purerl.envs.registry import load_task
+from purerl.policies.random import RandomPolicy
 from tests.toys import KEY
 
-APPLICATIONS = [name for name, task in TASKS.items() if not isinstance(task.env, str)]
+APPLICATIONS = [
+    name for name, task in TASKS.items() if isinstance(task.env, applications.Application)
+]
 
 
 class Planned:
@@ -28,6 +32,25 @@ def test_the_planned_decisions_earn_the_planned_return(name):
     optimum, rules = applications.solve(env)
     returns = purerl.evaluate(Planned(env, rules), env, KEY, 2000).returns
     assert abs(returns.mean() - optimum) < 3 * returns.std() / np.sqrt(2000)
+
+
+@pytest.mark.parametrize(
+    ("name", "route"),
+    [("key_and_door", "8e 8s 8w"), ("aisles", "7e 3s 6w 4s 7e 8w")],
+)
+def test_the_shortest_way_through_a_grid_earns_its_reference(name, route):
+    env, state, total = TASKS[name].env, TASKS[name].env.reset(KEY)[1], 0
+    for action in (" nswe".index(leg[1]) for leg in route.split() for _ in range(int(leg[0]))):
+        step = env.step(KEY, state, action)
+        state, total = step.state, total + step.reward
+    assert step.terminated and total == pytest.approx(TASKS[name].reference)
+
+
+@pytest.mark.parametrize("name", ["key_and_door", "aisles", "barge", "swing"])
+def test_random_play_finds_a_rare_reward_seldom_and_loses_by_trying(name):
+    task = load_task(TASKS[name].env, None)
+    returns = purerl.evaluate(RandomPolicy(task.spec, task.bounds), task, KEY, 20_000).returns
+    assert 0 < (returns > 0).mean() < 0.02 and returns.mean() < 0
 
 
 def test_one_day_of_pricing_by_hand():
@@ -65,7 +88,7 @@ def test_a_trained_row_reaches_the_table():
     result = train_and_score("a2c", "machine_replacement", [3], changes)
     assert max(result["random"], *result["returns"]) < result["reference"]
     score = f"{report.scores(result)[0]:z.2f}"
-    assert f"| machine_replacement | {score} (one seed) |" in report.score_table([result])
+    assert f"| machine_replacement | {score} (" in report.score_table([result])
 
 
 def test_a_peers_score_stands_beside_our_own_on_the_same_task():
@@ -80,5 +103,5 @@ def test_a_peers_score_stands_beside_our_own_on_the_same_task():
         }
 
     table = report.peer_table([result([1, 0.5])], [result([0.25], library="rejax")])
-    assert table.endswith("| CartPole | PPO | 0.75 (0.50) |  | 0.25 (one seed) |")
+    assert table.endswith("| CartPole | PPO | 0.75 (1/2) |  | 0.25 (0/1) |")
     assert "| Tuning tasks |  | 0.75 over 1 |" in report.mean_table([result([1, 0.5])])
