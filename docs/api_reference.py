@@ -65,7 +65,7 @@ SECTIONS = {
     "Parts: targets and losses": """
         extend.gae extend.on_policy.gae_target extend.n_step_return extend.discounted_cumsum
         extend.next_values extend.bootstrapped extend.best
-        extend.chosen extend.regression extend.quantile_huber extend.masked_mean
+        extend.chosen extend.regression extend.quantile_huber extend.masked_mean extend.saturation
     """,
     "Parts: updates": """
         extend.descend extend.gradient_step extend.polyak_update extend.in_epochs

@@ -29,7 +29,7 @@ from purerl.learning.replay import from_replay
 from purerl.learning.train_state import Parts, TrainState, polyak_update
 from purerl.learning.unused_fields import warn_unused
 from purerl.make_setup import make_setup
-from purerl.maths.distributions import best, chosen
+from purerl.maths.distributions import best, chosen, saturation
 from purerl.maths.losses import masked_mean, regression
 from purerl.maths.returns import bootstrapped, discounted_cumsum, gae, n_step_return, next_values
 from purerl.multi_agent.opponents import opponents

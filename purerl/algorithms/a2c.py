@@ -77,6 +77,8 @@ def loss(
         policy_loss *= is_fresh * jnp.exp(jnp.minimum(log_ratio, 0))
     value_loss = extend.regression(value, batch.target, config.huber_delta)
     total = policy_loss + config.vf_coef * value_loss - config.entropy_weight * entropy
+    if config.penalizes_saturation and network.mean_activation:
+        total += config.saturation_coef * extend.saturation(policy)
     return extend.masked_mean(total, batch.obs.alive), {
         "loss": total,
         "policy_loss": policy_loss,

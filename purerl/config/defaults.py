@@ -35,7 +35,7 @@ class _Recipe(NamedTuple):
     steps_in_a_row: int = 2**13
     rollouts: int = 256
     minibatches: int = 3900  # In one pass over all its steps.
-    least_batch: int = 64
+    least_batch: int = 64  # Unless that leaves a short run too few.
     epochs: int = 1
     rate: float = 2e-3
 
@@ -68,6 +68,7 @@ def ActorCritic(given: Values, facts: Facts, recipe: _Recipe = _A2C) -> Values:
         "log_std_init": round(math.log(1 / min(max(amounts, 1), 8)) / 2, 2),
         "std_floor": 0.7 if amounts else 0.0,
         "mean_activation": "tanh" if amounts else None,
+        "saturation_coef": 0.01 if amounts and given.get("mean_activation", "tanh") else 0.0,
         "torso_sizes": (),
     }
     # Actor and critic share the convolutions, unless the critic may read a team's global state.
@@ -176,7 +177,8 @@ def _on_policy(given: Values, facts: Facts, recipe: _Recipe) -> Values:
         steps = math.lcm(steps, parts // math.gcd(parts, envs))
     rows = envs * values.setdefault("num_steps", steps)
 
-    size = _power_of_two(budget / recipe.minibatches, recipe.least_batch, 4096)
+    least = _power_of_two(budget / 1500, 64, recipe.least_batch)
+    size = _power_of_two(budget / recipe.minibatches, least, 4096)
     divided, most = envs if is_recurrent else rows, max(min(rows, budget) // size, 1)
     parts = next(count for count in range(most, 0, -1) if divided % count == 0)
     batch = max(rows // values.setdefault("num_minibatches", parts), 1)
@@ -204,8 +206,8 @@ def _replay(given: Values, facts: Facts, steps_per_update: float, rate: float) -
     fitting = _BUFFER_ENTRIES // (facts.inputs * max(facts.agents, 1)) * saving
     needed = max(values["batch_size"], given.get("learning_starts", 0), envs * _window(values))
     steps_each = math.ceil(max(min(budget, 10**6, fitting - envs), needed) / envs)
-    size = values.setdefault("buffer_size", steps_each * envs)
-    values.setdefault("learning_starts", min(budget // 25, size, 50_000))
+    values.setdefault("buffer_size", steps_each * envs)
+    values.setdefault("learning_starts", min(budget // 25, values["buffer_size"], 50_000))
     return _with_rate(values, facts, rate, budget // rows * updates, values["batch_size"])
 
 

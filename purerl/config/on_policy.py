@@ -99,6 +99,9 @@ class ActorCriticConfig(OnPolicyConfig):
     mean_activation: Squash | Auto | None = field(
         "auto", "Squashes a Gaussian's mean into the bounds, if there are any."
     )
+    saturation_coef: float | Auto = field(
+        "auto", "Weight of a penalty on a squashed mean that nears its bounds.", at_least=0
+    )
     privileged_critic: bool = field(
         True, "Have the critic read the environment's privileged observation, if it has one."
     )
@@ -107,3 +110,9 @@ class ActorCriticConfig(OnPolicyConfig):
     def entropy_weight(self) -> float:
         """`ent_coef`. A loss that is called with it still "auto" takes that of discrete actions."""
         return defaults.ENTROPY_WEIGHT if isinstance(self.ent_coef, str) else self.ent_coef
+
+    @property
+    def penalizes_saturation(self) -> bool:
+        """Whether `saturation_coef` is above 0, or may be, as it is being swept."""
+        weight = self.saturation_coef
+        return weight > 0 if isinstance(weight, float) else not isinstance(weight, str)

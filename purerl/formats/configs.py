@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-_OF_VERSION_2 = {"curiosity": 0.0, "std_floor": 0.0, "q_lambda": 0.65}
+_OF_VERSION_2 = {"curiosity": 0.0, "std_floor": 0.0, "saturation_coef": 0.0, "q_lambda": 0.65}
 _OF_ALL = _OF_VERSION_2 | {
     "num_envs": 16,
     "num_steps": 16,

@@ -122,10 +122,12 @@ def actor_critic_network(config: ActorCriticConfig, setup: Setup, team: Team | N
         )
         has_gaussian = "log_std" in params
     if not has_gaussian:
-        unused = ("log_std_init", "std_floor", "mean_activation")
+        unused = ("log_std_init", "std_floor", "mean_activation", "saturation_coef")
         warn_unused(config, unused, "without purerl's Gaussian policy")
     elif network.mean_activation is None and config.mean_activation is not None:
         warn_unused(config, ("mean_activation",), "on unbounded actions")
+    if has_gaussian and network.mean_activation is None:
+        warn_unused(config, ("saturation_coef",), "unless the mean is squashed")
     flag_actor_critic(config, setup, network)
     _check_images(config, network)
     flag_common(config, network)

@@ -252,6 +252,24 @@ class TanhGaussian(NamedTuple):
         return Gaussian(*self).entropy() + (slopes @ jnp.float32(weights / weights.sum())).sum(-1)
 
 
+def saturation(policy: Distribution) -> Array:
+    """`-log(1 - mean^2)`, summed over a Gaussian's entries, or 0 if there is no Gaussian.
+
+    Its gradient stays large where that of a tanh under the mean has vanished.
+
+    Args:
+        policy: An actor-critic's distribution, whose means are squashed to between -1 and 1.
+
+    Example:
+        >>> round(float(saturation(Gaussian(jnp.array([0.0, 0.8]), jnp.zeros(2)))), 2)
+        1.02
+    """
+    gaussian = policy.amounts if isinstance(policy, Mixed) else policy
+    if not isinstance(gaussian, Gaussian):
+        return jnp.float32(0)
+    return gaussian._total(-jnp.log1p(-_INSIDE * gaussian.mean**2))
+
+
 def _log_slope(unsquashed: Array) -> Array:
     """`log(1 - tanh^2)`, in a form that stays finite where the tanh rounds to 1."""
     return 2 * (math.log(2) - unsquashed - jax.nn.softplus(-2 * unsquashed))

@@ -121,6 +121,7 @@ def config_of(algorithm, **options):
     """One that learns a toy in a few thousand updates."""
     values = {"total_timesteps": 24_000, "hidden_sizes": (16,), "learning_rate": 0.02}
     values |= {"num_logs": 1, "num_envs": 16, "num_steps": 1 if replays(algorithm) else 4}
+    values |= {"updates_per_iteration": 2} if replays(algorithm) else {}
     values |= {"c51": {"num_atoms": 21, "v_min": -5, "v_max": 15}}.get(algorithm, {})
     return CONFIGS[algorithm](**values | options)
 

@@ -112,7 +112,9 @@ def test_files_as_people_save_them(tmp_path, name, content):
 def test_a_file_of_version_2_gets_nothing_that_came_later(tmp_path):
     for algorithm in ("ppo", "pqn"):
         (tmp_path / algorithm).write_text(f"algorithm: {algorithm}\nformat_version: 2")
-    assert purerl.load_config(tmp_path / "ppo") == purerl.PPOConfig(curiosity=0, std_floor=0)
+    assert purerl.load_config(tmp_path / "ppo") == purerl.PPOConfig(
+        curiosity=0, std_floor=0, saturation_coef=0
+    )
     assert purerl.load_config(tmp_path / "pqn") == purerl.PQNConfig(curiosity=0, q_lambda=0.65)
 
 

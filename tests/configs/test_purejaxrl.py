@@ -63,6 +63,7 @@ def test_ppo_is_the_same_experiment_with_nothing_to_tell():
         optimism=0,
         curiosity=0,
         std_floor=0,
+        saturation_coef=0,
         learning_rate_warmup=None,
         log_std_init=0,
         mean_activation=None,

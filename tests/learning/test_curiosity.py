@@ -1,4 +1,4 @@
-"""The bonus for novelty, and the floor under Gaussian noise."""
+"""The bonus for novelty, and what keeps a Gaussian policy exploring."""
 
 import dataclasses
 
@@ -10,6 +10,7 @@ from gymnax.environments import spaces
 from numpy.testing import assert_allclose
 
 import purerl
+from purerl.algorithms import a2c, ppo
 from purerl.data.rollout import Rollout
 from purerl.envs.spec import Observation
 from purerl.extend import Visits
@@ -128,3 +129,16 @@ def test_noise_that_only_costs_is_held_up_by_a_floor_that_falls():
     )
     assert (held >= floor * (1 - 1e-5)).all() and held[0] == pytest.approx(floor[0], rel=1e-5)
     assert free[0] < 0.7 * floor[0]
+
+
+@pytest.mark.parametrize("algorithm", [a2c, ppo])
+def test_a_saturated_mean_is_pulled_back_where_the_policy_gradient_is_gone(algorithm):
+    config = small(algorithm.__name__.rpartition(".")[2], env="Pendulum-v1", saturation_coef=0.5)
+    parts = purerl.extend.on_policy.make_parts(config, purerl.extend.make_setup(config))
+    params = quickly(parts.init)(KEY).params
+    params["actor_output"] = {"kernel": jnp.zeros((8, 1)), "bias": jnp.array([4.0])}
+    zero = jnp.zeros(1)
+    batch = purerl.extend.on_policy.Batch(Observation(jnp.ones((1, 3))), zero[None], *[zero] * 4)
+    loss = jax.grad(lambda params: algorithm.loss(params, batch, parts.network, parts.config)[0])
+    # The derivative of -log(1 - tanh(x)^2) is 2 tanh(x).
+    assert quickly(loss)(params)["actor_output"]["bias"] == pytest.approx(np.tanh(4), rel=0.01)
