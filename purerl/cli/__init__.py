@@ -9,7 +9,7 @@ import jax
 
 from purerl import fields
 from purerl.cli import checking, inspecting, reporting, training
-from purerl.experiment import compilation, devices
+from purerl.experiment import devices
 from purerl.version import __version__
 
 _COMMANDS: dict[str, Callable[[list[str]], None]] = {
@@ -57,11 +57,8 @@ def _run(command: str, arguments: list[str]) -> None:
         print("purerl", __version__)
     elif command not in _COMMANDS:
         raise ValueError(fields.unknown("command", command, _COMMANDS))
-    elif command in ("train", "resume"):  # `fit` opens the cache, after any processes have joined.
-        _COMMANDS[command](arguments)
     else:
-        with compilation.cached():
-            _COMMANDS[command](arguments)
+        _COMMANDS[command](arguments)
 
 
 def _show_warning(message: object, *_: object, **__: object) -> None:

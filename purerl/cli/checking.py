@@ -8,6 +8,7 @@ from typing import Annotated
 from purerl.cli import lists, own_env
 from purerl.cli.parsing import POSITIONAL, Pairs, parse
 from purerl.env_checker import check_env
+from purerl.experiment import compilation
 from purerl.fields import field
 
 
@@ -20,6 +21,7 @@ class Check:
     max_steps: int = field(5_000, "How long an episode may last.", at_least=1)
 
 
+@compilation.cached()
 def check(arguments: list[str]) -> None:
     """Look for mistakes in an environment."""
     options = parse(Check, arguments, "check")

@@ -18,7 +18,7 @@ from purerl.envs.registry import names as env_names
 from purerl.envs.spec import Spec
 from purerl.envs.task import Task
 from purerl.envs.teams import means_by_group, teams
-from purerl.experiment import folder
+from purerl.experiment import compilation, folder
 from purerl.experiment.reports import folder_name
 from purerl.experiment.sweeps import applied, label
 from purerl.fields import field
@@ -99,6 +99,7 @@ class List:
     )
 
 
+@compilation.cached()
 def evaluate(arguments: list[str]) -> None:
     """Score a saved policy, or every policy of a run."""
     options = parse(Eval, arguments, "eval")
@@ -130,6 +131,7 @@ def _scores(spec: Spec, result: evaluation.Evaluation, cut: jax.Array) -> str:
     return ", ".join(parts)
 
 
+@compilation.cached()
 def render(arguments: list[str]) -> None:
     """Write a GIF or an MP4 of a policy playing."""
     options = parse(Render, arguments, "render")
@@ -142,6 +144,7 @@ def render(arguments: list[str]) -> None:
     print("Wrote", file)
 
 
+@compilation.cached()
 def record(arguments: list[str]) -> None:
     """Write whole episodes of a policy playing."""
     options = parse(Record, arguments, "record")
@@ -155,6 +158,7 @@ def record(arguments: list[str]) -> None:
     print("Wrote", out)
 
 
+@compilation.cached()
 def export(arguments: list[str]) -> None:
     """Write a policy as ONNX, or in JAX's format."""
     options = parse(Export, arguments, "export")

@@ -17,14 +17,11 @@ from purerl.algorithms import CONFIGS
 from purerl.cli import lists, own_env
 from purerl.cli.config_flags import read_with_config_flags
 from purerl.cli.parsing import Folder, Pairs, Parser, flag, parse
+from purerl.cli.starting_config import Start, config_from
 from purerl.config.base import Config
-from purerl.config_files import presets
 from purerl.config_files.files import load_config, to_mapping, to_yaml
 from purerl.config_files.names import config_class
-from purerl.config_files.purejaxrl import from_purejaxrl
-from purerl.config_files.purejaxrl_scripts import SCRIPTS, script_name
 from purerl.config_files.reading import read_mapping
-from purerl.config_files.xuance import from_xuance
 from purerl.experiment import devices, folder, given, loggers
 from purerl.experiment.fit import fit
 from purerl.experiment.run import Run
@@ -55,25 +52,6 @@ class Machine:
     )
     num_processes: int | None = field(None, "How many processes there are.", at_least=1)
     process_id: int | None = field(None, "Which of them this is, from 0.", at_least=0)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Start:
-    """Where a config comes from, before the flags change it."""
-
-    config: Path | None = field(None, "Start from this YAML or JSON file.")
-    xuance: Path | None = field(None, "Start from this XuanCe file.")
-    purejaxrl: Path | None = field(
-        None, "Start from this YAML or JSON file of JaxMARL's or PureJaxRL's keys."
-    )
-    script: str | None = field(
-        None,
-        "The script that reads that file, such as ppo_rnn; by default the one it is named after.",
-    )
-    preset: bool = field(
-        True, "Start from the preset for the algorithm and --env, if there is one."
-    )
-    variant: str | None = field(None, "Which variant of that preset, such as continuous.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -109,7 +87,7 @@ def train(arguments: list[str]) -> None:
         warnings.warn("--checkpoint-seconds has no effect without --out", stacklevel=1)
     sweeps_env = "env" in sweep or any(isinstance(each, dict) and "env" in each for each in sweep)
     own = _taken_out(overrides)
-    config = _config(chosen, options, overrides, sweeps_env)
+    config = config_from(chosen, options, overrides, sweeps_env)
     saved = functools.partial(_saved, options.init, lists.policies(options.frozen))
     layout = {"data_parallel": options.data_parallel, "keep_best": options.keep_best}
     _fit(
@@ -121,7 +99,7 @@ def show_config(arguments: list[str]) -> None:
     """Print the config that train would use, with a value for each "auto"."""
     chosen, options, overrides = _parse_training("config", Start, arguments)
     own = _taken_out(overrides)
-    config = _config(chosen, options, overrides, sweeps_env=False)
+    config = config_from(chosen, options, overrides, sweeps_env=False)
     setup = make_setup(config, env=own and own_env.load(own, config.env_kwargs))
     print(to_yaml(config.resolved(setup)).decode(), end="")
 
@@ -238,65 +216,6 @@ def _sweep(options: Experiment) -> Any:
 def _saved(init: Path | None, frozen: dict[str, Path]) -> dict[str, Any]:
     policies = {name: load_policy(path) for name, path in frozen.items()}
     return {"init": None if init is None else load_policy(init), "frozen": policies}
-
-
-def _config(
-    chosen: type[Config] | None,
-    options: Start,
-    overrides: dict[str, Any],
-    sweeps_env: bool,
-) -> Config:
-    _check_one_start(options)
-    start = _from_file(options)
-    if start is None:
-        if chosen is None:
-            raise ValueError(f"name an algorithm ({', '.join(CONFIGS)}), or pass --config FILE")
-        if sweeps_env and options.variant is None:
-            return chosen(**overrides)
-        if "env" not in overrides:
-            raise ValueError("--env is missing; `purerl list envs` shows the names")
-        start = _from_preset(chosen, overrides["env"], options)
-        if start is None:
-            return chosen(**overrides)
-    elif chosen not in (None, type(start)):
-        fix = "name its --script" if options.purejaxrl else "name that"
-        raise ValueError(f"the file is for {start.algorithm}; leave the algorithm out, or {fix}")
-    env_kwargs = start.env_kwargs | overrides.get("env_kwargs", {})
-    return start._filled(overrides | {"env_kwargs": env_kwargs}, chosen=overrides)
-
-
-def _check_one_start(options: Start) -> None:
-    starts = ("config", "xuance", "purejaxrl", "variant")
-    given = [flag(name) for name in starts if getattr(options, name) is not None]
-    if len(given) > 1:
-        raise ValueError(f"{' and '.join(given)} each give a whole config; pass one")
-    if options.variant is not None and not options.preset:
-        raise ValueError("--variant picks a preset, and --no-preset declines it; keep one")
-    if options.script is not None and options.purejaxrl is None:
-        raise ValueError("--script tells how to read a file; pass --purejaxrl FILE too")
-
-
-def _from_file(options: Start) -> Config | None:
-    if options.config is not None:
-        return load_config(options.config)
-    if options.xuance is not None:
-        return from_xuance(options.xuance)
-    if options.purejaxrl is None:
-        return None
-    script = options.script
-    if script is None and script_name(options.purejaxrl) in SCRIPTS:
-        script = script_name(options.purejaxrl)
-        print(f"Reading the file as the script {script} does.", file=sys.stderr)
-    return from_purejaxrl(read_mapping(options.purejaxrl), script=script)
-
-
-def _from_preset(chosen: type[Config], env: str, options: Start) -> Config | None:
-    wanted = options.preset and (chosen.algorithm, env) in presets.available()
-    if not (wanted or options.variant):
-        return None
-    start = presets.preset(chosen.algorithm, env, options.variant)
-    print(f"Starting from the preset for {chosen.algorithm} on {env}.", file=sys.stderr)
-    return start
 
 
 def _fit(
