@@ -15,16 +15,13 @@ def result_name(*preset: str) -> str:
     return "-".join(preset).replace(":", "-")
 
 
-_SPREAD, _ZOO = "MPE_simple_spread_v3", "SB3 zoo, one seed"
+_SPREAD = "MPE_simple_spread_v3"
 _LANDER = "gymnasium:LunarLander-v3"
 
 PRESETS = {
-    ("ppo", "CartPole-v1"): Preset(f"500 ({_ZOO})", 2000),
     ("dqn", "Acrobot-v1"): Preset("", 2000),
     ("qrdqn", "Acrobot-v1"): Preset("-73 (sb3-contrib); -77 (XuanCe)", 2000),
-    ("a2c", "MountainCar-v0"): Preset("-111 (SB3 zoo); -200 (XuanCe)"),
     ("qrdqn", "MountainCar-v0"): Preset("-111 (sb3-contrib, 120k); -200 (XuanCe)"),
-    ("ppo", "Pendulum-v1"): Preset("-172 (SB3 zoo, 100k)"),
     ("ppo", "Breakout-MinAtar"): Preset("28 (gymnax); about 40 (PureJaxRL)"),
     ("qrdqn", "Breakout-MinAtar"): Preset("26, under harder rules"),
     ("ppo", "brax:inverted_pendulum"): Preset("1000 is the most possible"),

@@ -136,7 +136,8 @@ _HELD_OUT = {
     "LunarLanderContinuous": Task(
         "gymnasium:LunarLanderContinuous-v3", CONTINUOUS, M, 500 * K, 270.9, _ZOO
     ),
-    "ReacherEasy": Task("playground:ReacherEasy", CONTINUOUS, M, 100 * K, 1000, "upper bound"),
+    # Upright, its tip is 0.8 below the mark, so a step earns 10 - 0.8**2.
+    "inverted_double_pendulum": Task("brax:inverted_double_pendulum", CONTINUOUS, M, 100 * K, 9360),
     "simple_spread_continuous": Task(
         _SPREAD,
         ("ippo", "mappo"),

@@ -13,6 +13,7 @@ from purerl.config_files.names import config_class
 _BUDGETS: dict[tuple[str, ...], int] = {
     ("a2c", "Acrobot-v1"): 500_000,
     ("a2c", "CartPole-v1"): 300_000,
+    ("a2c", "MountainCar-v0"): 1_000_000,
     ("a2c", "Pendulum-v1"): 1_000_000,
     ("a2c", "gymnasium:HalfCheetah-v5"): 1_000_000,
     ("a2c", "gymnasium:Hopper-v5"): 1_000_000,
@@ -23,6 +24,8 @@ _BUDGETS: dict[tuple[str, ...], int] = {
     ("ippo", "MPE_simple_spread_v3"): 2_000_000,
     ("ippo", "SMAX_3m"): 3_000_000,
     ("ppo", "Acrobot-v1"): 500_000,
+    ("ppo", "CartPole-v1"): 100_000,
+    ("ppo", "Pendulum-v1"): 200_000,
     ("ppo", "gymnasium:HalfCheetah-v5"): 1_000_000,
     ("ppo", "playground:CartpoleBalance"): 500_000,
     ("qmix", "SMAX_3m"): 3_000_000,
