@@ -26,7 +26,8 @@ def flag_common(config: Config, network: Network) -> None:
         warn_unused(
             config, ("conv_channels", "image_encoder"), "unless purerl's encoder reads an image"
         )
-    elif config.image_encoder == "nature":
+    # Stored configs of the Nature network hold the other encoder's default.
+    elif config.image_encoder == "nature" and config.conv_channels != (16,):
         warn_unused(config, ("conv_channels",), "on the Nature network")
     if config.eval_episodes is None:
         warn_unused(config, ("eval_max_steps",), "without eval_episodes")
